@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install demo test lint format bench messages
+.PHONY: install demo test soak lint format bench messages
 
 install: .venv/installed
 
@@ -13,6 +13,10 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m tests.servers.install >/dev/null
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.faults.soak
+	FAIRGPU_TEST_KILLS=100 $(BIN)/pytest --timeout 0 tests/faults/processes
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

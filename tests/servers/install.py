@@ -85,7 +85,7 @@ def _install(package: str, prefix: Path) -> None:
         umask=0o022,
     )
     if done.returncode:
-        raise RuntimeError(f"could not install {package}:\n{done.stderr}")
+        raise RuntimeError(f"could not install {package} (exit {done.returncode}):\n{done.stderr}")
 
 
 async def _fetch(package: str, prefix: str) -> None:
@@ -169,6 +169,7 @@ if __name__ == "__main__":
         {"promtool": _unpack_promtool, "chromium": _unpack_chromium}[sys.argv[1]](Path(sys.argv[2]))
     elif len(sys.argv) > 1:
         asyncio.run(_fetch(*sys.argv[1:]))
+        os._exit(0)  # rattler's threads are still running, and can crash the interpreter's exit.
     else:
         for names in _ALL.values():
             print(program(names[0]))

@@ -1,10 +1,10 @@
-"""Zombies, notices, costs, governance, the console and the Batch API."""
+"""The first schema. Released migrations never change: add another."""
 
 import sqlalchemy as sa
 from alembic import op
 
-revision = "2"
-down_revision = "1"
+revision = "1"
+down_revision = None
 
 _SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -26,6 +26,16 @@ def upgrade() -> None:
         sa.Column("anomaly", sa.JSON(), nullable=False),
         sa.Column("case_ends_at", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("first_day", "spender", "name", name=op.f("pk_anomalies")),
+    )
+    op.create_table(
+        "audit",
+        sa.Column("id", _SERIAL, nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_audit")),
     )
     op.create_table(
         "bill_exports",
@@ -81,10 +91,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_cases")),
         sqlite_autoincrement=True,
     )
-    op.create_index(op.f("ix_cases_awaited_notice"), "cases", ["awaited_notice"], unique=False)
-    op.create_index(op.f("ix_cases_due_at"), "cases", ["due_at"], unique=False)
-    op.create_index(op.f("ix_cases_resource"), "cases", ["resource"], unique=False)
-    op.create_index(op.f("ix_cases_state"), "cases", ["state"], unique=False)
+    op.create_index(op.f("ix_cases_awaited_notice"), "cases", ["awaited_notice"])
+    op.create_index(op.f("ix_cases_due_at"), "cases", ["due_at"])
+    op.create_index(op.f("ix_cases_resource"), "cases", ["resource"])
+    op.create_index(op.f("ix_cases_state"), "cases", ["state"])
+    op.create_table(
+        "changes",
+        sa.Column("id", _SERIAL, nullable=False),
+        sa.Column("job", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_changes")),
+        sqlite_autoincrement=True,
+    )
     op.create_table(
         "closed_months",
         sa.Column("month", sa.Date(), nullable=False),
@@ -122,6 +139,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("pool", "account", name=op.f("pk_deliveries")),
     )
     op.create_table(
+        "drains",
+        sa.Column("node", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("node", name=op.f("pk_drains")),
+    )
+    op.create_table(
         "exemptions",
         sa.Column("id", _SERIAL, nullable=False),
         sa.Column("resource", sa.Text(), nullable=True),
@@ -148,7 +171,7 @@ def upgrade() -> None:
             "resource", "node", "pool", "started_at", name=op.f("pk_foreign_holds")
         ),
     )
-    op.create_index(op.f("ix_foreign_holds_ended_at"), "foreign_holds", ["ended_at"], unique=False)
+    op.create_index(op.f("ix_foreign_holds_ended_at"), "foreign_holds", ["ended_at"])
     op.create_table(
         "gpu_days",
         sa.Column("day", sa.BigInteger(), nullable=False),
@@ -167,7 +190,7 @@ def upgrade() -> None:
         sa.Column("covered", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("day", "holder", name=op.f("pk_gpu_days")),
     )
-    op.create_index(op.f("ix_gpu_days_job"), "gpu_days", ["job"], unique=False)
+    op.create_index(op.f("ix_gpu_days_job"), "gpu_days", ["job"])
     op.create_table(
         "gpu_watches",
         sa.Column("job", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -198,7 +221,7 @@ def upgrade() -> None:
         sa.Column("note", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_grants")),
     )
-    op.create_index(op.f("ix_grants_state_ends_at"), "grants", ["state", "ends_at"], unique=False)
+    op.create_index(op.f("ix_grants_state_ends_at"), "grants", ["state", "ends_at"])
     op.create_table(
         "held_days",
         sa.Column("month", sa.Integer(), nullable=False),
@@ -233,6 +256,67 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("period", "account", name=op.f("pk_impact_records")),
     )
     op.create_table(
+        "jobs",
+        sa.Column("id", _SERIAL, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("pool", sa.Text(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("replicas", sa.Integer(), nullable=False),
+        sa.Column("cpus", sa.Integer(), nullable=False),
+        sa.Column("memory", sa.BigInteger(), nullable=False),
+        sa.Column("min_runtime", sa.BigInteger(), nullable=False),
+        sa.Column("resumable", sa.Boolean(), nullable=False),
+        sa.Column("max_preemptions", sa.Integer(), nullable=True),
+        sa.Column("retries", sa.Integer(), nullable=False),
+        sa.Column("command", sa.JSON(), nullable=False),
+        sa.Column("directory", sa.Text(), nullable=True),
+        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("after", sa.JSON(), nullable=False),
+        sa.Column("array_spec", sa.Text(), nullable=True),
+        sa.Column("sweep", sa.BigInteger(), nullable=True),
+        sa.Column("array_index", sa.Integer(), nullable=True),
+        sa.Column("idempotency_key", sa.Text(), nullable=True),
+        sa.Column("spec_digest", sa.Text(), nullable=True),
+        sa.Column("image", sa.Text(), nullable=True),
+        sa.Column("namespace", sa.Text(), nullable=True),
+        sa.Column("origin", sa.JSON(), nullable=True),
+        sa.Column("constraints", sa.JSON(), nullable=True),
+        sa.Column("guaranteed_only", sa.Boolean(), nullable=False),
+        sa.Column("retry_rules", sa.JSON(), nullable=True),
+        sa.Column("submitted_at", sa.BigInteger(), nullable=False),
+        sa.Column("priority", sa.Integer(), nullable=False),
+        sa.Column("timeout", sa.BigInteger(), nullable=False),
+        sa.Column("cancelled_by", sa.Text(), nullable=True),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("queued_at", sa.BigInteger(), nullable=False),
+        sa.Column("started_at", sa.BigInteger(), nullable=True),
+        sa.Column("ended_at", sa.BigInteger(), nullable=True),
+        sa.Column("runs", sa.Integer(), nullable=False),
+        sa.Column("served", sa.BigInteger(), nullable=False),
+        sa.Column("preemptions", sa.Integer(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("losses", sa.Integer(), nullable=False),
+        sa.Column("exit_code", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(["sweep"], ["jobs.id"], name=op.f("fk_jobs_sweep")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_jobs")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        op.f("ix_jobs_owner_idempotency_key"), "jobs", ["owner", "idempotency_key"], unique=True
+    )
+    op.create_index(op.f("ix_jobs_state"), "jobs", ["state"])
+    op.create_index(op.f("ix_jobs_sweep_id"), "jobs", ["sweep", "id"])
+    op.create_table(
+        "leader",
+        sa.Column("epoch", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("url", sa.Text(), nullable=True),
+        sa.Column("renewed_at", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("epoch", name=op.f("pk_leader")),
+    )
+    op.create_table(
         "notices",
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("audience", sa.JSON(), nullable=False),
@@ -247,8 +331,18 @@ def upgrade() -> None:
         sa.Column("problem", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("key", name=op.f("pk_notices")),
     )
-    op.create_index(op.f("ix_notices_due_at"), "notices", ["due_at"], unique=False)
-    op.create_index(op.f("ix_notices_expires_at"), "notices", ["expires_at"], unique=False)
+    op.create_index(op.f("ix_notices_due_at"), "notices", ["due_at"])
+    op.create_index(op.f("ix_notices_expires_at"), "notices", ["expires_at"])
+    op.create_table(
+        "policy_revisions",
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("file", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("number", name=op.f("pk_policy_revisions")),
+    )
     op.create_table(
         "pool_days",
         sa.Column("day", sa.Date(), nullable=False),
@@ -314,7 +408,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_previews")),
         sqlite_autoincrement=True,
     )
-    op.create_index(op.f("ix_previews_state"), "previews", ["state"], unique=False)
+    op.create_index(op.f("ix_previews_state"), "previews", ["state"])
     op.create_table(
         "roll_up",
         sa.Column("time_zone", sa.Text(), nullable=False),
@@ -361,6 +455,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("day", "source", "service", "model", name=op.f("pk_traffic_days")),
     )
     op.create_table(
+        "users",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.Column("unix_user", sa.Text(), nullable=True),
+        sa.Column("disabled", sa.Boolean(), nullable=False),
+        sa.Column("groups", sa.JSON(), server_default="[]", nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_users")),
+    )
+    op.create_table(
         "access_keys",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("owner", sa.Text(), nullable=False),
@@ -388,9 +491,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["bill"], ["bills.id"], name=op.f("fk_bill_charges_bill")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_bill_charges")),
     )
-    op.create_index(
-        op.f("ix_bill_charges_bill_last_day"), "bill_charges", ["bill", "last_day"], unique=False
-    )
+    op.create_index(op.f("ix_bill_charges_bill_last_day"), "bill_charges", ["bill", "last_day"])
     op.create_table(
         "budget_history",
         sa.Column("account", sa.Text(), nullable=False),
@@ -404,10 +505,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("account", "revision", name=op.f("pk_budget_history")),
     )
     op.create_index(
-        op.f("ix_budget_history_parent_revision"),
-        "budget_history",
-        ["parent", "revision"],
-        unique=False,
+        op.f("ix_budget_history_parent_revision"), "budget_history", ["parent", "revision"]
     )
     op.create_table(
         "case_events",
@@ -420,8 +518,17 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["case_id"], ["cases.id"], name=op.f("fk_case_events_case_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_case_events")),
     )
-    op.create_index(op.f("ix_case_events_at"), "case_events", ["at"], unique=False)
-    op.create_index(op.f("ix_case_events_case_id"), "case_events", ["case_id"], unique=False)
+    op.create_index(op.f("ix_case_events_at"), "case_events", ["at"])
+    op.create_index(op.f("ix_case_events_case_id"), "case_events", ["case_id"])
+    op.create_table(
+        "filings",
+        sa.Column("uid", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("terms", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], name=op.f("fk_filings_job")),
+        sa.PrimaryKeyConstraint("uid", name=op.f("pk_filings")),
+    )
     op.create_table(
         "identities",
         sa.Column("issuer", sa.Text(), nullable=False),
@@ -433,6 +540,30 @@ def upgrade() -> None:
         sa.UniqueConstraint("owner", name=op.f("uq_identities_owner")),
     )
     op.create_table(
+        "job_environments",
+        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("variables", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], name=op.f("fk_job_environments_job")),
+        sa.PrimaryKeyConstraint("job", name=op.f("pk_job_environments")),
+    )
+    op.create_table(
+        "ledger",
+        sa.Column("id", _SERIAL, nullable=False),
+        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("run", sa.Integer(), nullable=False),
+        sa.Column("pool", sa.Text(), nullable=False),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("claim", sa.String(32), nullable=False),
+        sa.Column("started_at", sa.BigInteger(), nullable=False),
+        sa.Column("ended_at", sa.BigInteger(), nullable=False),
+        sa.Column("quick_until", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], name=op.f("fk_ledger_job")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_ledger")),
+    )
+    op.create_index(op.f("ix_ledger_job"), "ledger", ["job"])
+    op.create_index(op.f("ix_ledger_pool_ended_at"), "ledger", ["pool", "ended_at"])
+    op.create_table(
         "preferences",
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("email", sa.Text(), nullable=True),
@@ -442,6 +573,27 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["owner"], ["users.name"], name=op.f("fk_preferences_owner")),
         sa.PrimaryKeyConstraint("owner", name=op.f("pk_preferences")),
     )
+    op.create_table(
+        "runs",
+        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("nodes", sa.JSON(), nullable=False),
+        sa.Column("cards", sa.JSON(), nullable=False),
+        sa.Column("claim", sa.String(32), nullable=False),
+        sa.Column("claim_since", sa.BigInteger(), nullable=False),
+        sa.Column("quick", sa.Boolean(), nullable=False),
+        sa.Column("started_at", sa.BigInteger(), nullable=False),
+        sa.Column("slice_end", sa.BigInteger(), nullable=False),
+        sa.Column("stopped_at", sa.BigInteger(), nullable=True),
+        sa.Column("ended_at", sa.BigInteger(), nullable=True),
+        sa.Column("outcome", sa.String(32), nullable=True),
+        sa.Column("exit_code", sa.Integer(), nullable=True),
+        sa.Column("preempted_by", sa.BigInteger(), nullable=True),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], name=op.f("fk_runs_job")),
+        sa.PrimaryKeyConstraint("job", "number", name=op.f("pk_runs")),
+    )
+    op.create_index(op.f("ix_runs_ended_at"), "runs", ["ended_at"])
     op.create_table(
         "service_jobs",
         sa.Column("job", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -458,6 +610,18 @@ def upgrade() -> None:
         sa.Column("heard_at", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["job"], ["jobs.id"], name=op.f("fk_shells_job")),
         sa.PrimaryKeyConstraint("job", name=op.f("pk_shells")),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("revoked_at", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(["owner"], ["users.name"], name=op.f("fk_tokens_owner")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
     )
     op.create_table(
         "training_jobs",
@@ -489,6 +653,4 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["token"], ["tokens.id"], name=op.f("fk_sessions_token")),
         sa.PrimaryKeyConstraint("digest", name=op.f("pk_sessions")),
     )
-    op.add_column("jobs", sa.Column("retry_rules", sa.JSON(), nullable=True))
-    op.create_index(op.f("ix_ledger_job"), "ledger", ["job"], unique=False)
-    op.add_column("users", sa.Column("groups", sa.JSON(), server_default="[]", nullable=False))
+    op.execute("INSERT INTO leader (epoch) VALUES (0)")
