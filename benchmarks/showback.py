@@ -135,7 +135,7 @@ def bench(count, target):
         for by in ("account", "user", "model,month", "pool", "label:project"):
             totals.add(measure(f"by {by}", ask(by), times=5, at_most=target))
         with rig.store.write() as transaction:
-            transaction.costs.roll_up.mark_stale([END - DAY])
+            transaction.roll_up.mark_stale([END - DAY])
         totals.add(
             measure("by account, a day's metrics pending", ask("account"), times=5, at_most=target)
         )

@@ -78,7 +78,7 @@ class Occupancy:
 def _hours(transaction: Transaction, pool: str, start: int, now: int) -> list[Hour]:
     sizes = sorted(
         (size.since, size.gpus)
-        for size in transaction.costs.pools.sizes(start, now)
+        for size in transaction.pool_history.sizes(start, now)
         if size.pool == pool
     )
     sources = (

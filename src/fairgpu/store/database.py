@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
@@ -12,7 +12,6 @@ from fairgpu.store.bills import Bills
 from fairgpu.store.budgets import BudgetHistory, DatedChanges, Deliveries
 from fairgpu.store.cases import Cases
 from fairgpu.store.coordination import Changes, Leadership
-from fairgpu.store.costs import Costs
 from fairgpu.store.demand import Demand
 from fairgpu.store.exemptions import Exemptions
 from fairgpu.store.filings import Filings
@@ -20,47 +19,91 @@ from fairgpu.store.governance import Audit, Drains, Revisions
 from fairgpu.store.gpu_use import GpuUse
 from fairgpu.store.grants import Grants
 from fairgpu.store.history import History
+from fairgpu.store.holdings import Holdings
 from fairgpu.store.identities import Identities
 from fairgpu.store.jobs import Jobs
 from fairgpu.store.keys import Keys
 from fairgpu.store.notices import Notices
 from fairgpu.store.occupancy import Occupancy
+from fairgpu.store.pool_history import PoolHistory
 from fairgpu.store.preferences import UserPreferences
 from fairgpu.store.previews import PastJobs, Previews
+from fairgpu.store.repository import Repository
 from fairgpu.store.reviews import Reviews
+from fairgpu.store.roll_up import RollUp
 from fairgpu.store.runs import Ledger, Runs
 from fairgpu.store.scans import Scans
 from fairgpu.store.service_jobs import ServiceJobs
 from fairgpu.store.sessions import Sessions
 from fairgpu.store.shells import Shells
 from fairgpu.store.sqlite import Sqlite
+from fairgpu.store.statements import ClosedMonths
 from fairgpu.store.traffic import Traffic
 from fairgpu.store.training import Trainings
 from fairgpu.store.users import Tokens, Users
 
+R = TypeVar("R", bound=Repository)
+
+
+class _Lazy(Generic[R]):
+    """A repository, made when it is asked for: most transactions use one or two."""
+
+    def __init__(self, kind: type[R]) -> None:
+        self._kind = kind
+
+    def __get__(self, transaction: "Transaction", owner: object) -> R:
+        return self._kind(transaction.connection)
+
 
 class Transaction:
+    jobs = _Lazy(Jobs)
+    runs = _Lazy(Runs)
+    ledger = _Lazy(Ledger)
+    filings = _Lazy(Filings)
+    training = _Lazy(Trainings)
+    service_jobs = _Lazy(ServiceJobs)
+    shells = _Lazy(Shells)
+    demand = _Lazy(Demand)
+    history = _Lazy(History)
+
+    changes = _Lazy(Changes)
+    leadership = _Lazy(Leadership)
+
+    users = _Lazy(Users)
+    tokens = _Lazy(Tokens)
+    keys = _Lazy(Keys)
+    sessions = _Lazy(Sessions)
+    identities = _Lazy(Identities)
+    preferences = _Lazy(UserPreferences)
+    notices = _Lazy(Notices)
+
+    revisions = _Lazy(Revisions)
+    drains = _Lazy(Drains)
+    audit = _Lazy(Audit)
+    budget_history = _Lazy(BudgetHistory)
+    dated_changes = _Lazy(DatedChanges)
+    grants = _Lazy(Grants)
+    deliveries = _Lazy(Deliveries)
+    previews = _Lazy(Previews)
+    past_jobs = _Lazy(PastJobs)
+    reviews = _Lazy(Reviews)
+
+    cases = _Lazy(Cases)
+    exemptions = _Lazy(Exemptions)
+    scans = _Lazy(Scans)
+    gpu_use = _Lazy(GpuUse)
+    traffic = _Lazy(Traffic)
+
+    holdings = _Lazy(Holdings)
+    pool_history = _Lazy(PoolHistory)
+    roll_up = _Lazy(RollUp)
+    occupancy = _Lazy(Occupancy)
+    bills = _Lazy(Bills)
+    closed_months = _Lazy(ClosedMonths)
+    anomalies = _Lazy(Anomalies)
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self.jobs, self.runs, self.ledger = Jobs(connection), Runs(connection), Ledger(connection)
-        self.users, self.tokens = Users(connection), Tokens(connection)
-        self.revisions, self.drains = Revisions(connection), Drains(connection)
-        self.audit, self.history = Audit(connection), History(connection)
-        self.filings, self.preferences = Filings(connection), UserPreferences(connection)
-        self.changes, self.leadership = Changes(connection), Leadership(connection)
-        self.demand, self.training = Demand(connection), Trainings(connection)
-        self.notices, self.cases = Notices(connection), Cases(connection)
-        self.exemptions, self.scans = Exemptions(connection), Scans(connection)
-        self.gpu_use, self.traffic = GpuUse(connection), Traffic(connection)
-        self.costs, self.bills = Costs(connection), Bills(connection)
-        self.anomalies = Anomalies(connection)
-        self.shells, self.identities = Shells(connection), Identities(connection)
-        self.keys, self.service_jobs = Keys(connection), ServiceJobs(connection)
-        self.sessions, self.occupancy = Sessions(connection), Occupancy(connection)
-        self.previews, self.past_jobs = Previews(connection), PastJobs(connection)
-        self.reviews = Reviews(connection)
-        self.budget_history, self.grants = BudgetHistory(connection), Grants(connection)
-        self.dated_changes, self.deliveries = DatedChanges(connection), Deliveries(connection)
 
 
 class Database(Protocol):

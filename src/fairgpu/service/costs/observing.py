@@ -15,27 +15,27 @@ from fairgpu.store.database import Transaction
 
 class Observations:
     def __init__(self, transaction: Transaction, policy: Policy, now: int) -> None:
-        self._costs, self._policy, self._now = transaction.costs, policy, now
+        self._transaction, self._policy, self._now = transaction, policy, now
         self._calendar = Calendar(policy.file.costs.time_zone)
-        self._nodes = self._costs.pools.nodes()
+        self._nodes = self._transaction.pool_history.nodes()
 
     def midnights(self, start: int, end: int) -> range:
         """Of the days in UTC that overlap the span and may have observations."""
-        first, last = self._costs.holdings.observed_span() or (end, start)
+        first, last = self._transaction.holdings.observed_span() or (end, start)
         return range(max(start, first) // DAY * DAY, min(end, last + 1), DAY)
 
     def on(
         self, midnight: int, job: int | None = None, account: str | None = None
     ) -> Iterator[Holding]:
         """It may leave out what is not this job's, or this account's."""
-        holdings, end, now = self._costs.holdings, midnight + DAY, self._now
+        holdings, end, now = self._transaction.holdings, midnight + DAY, self._now
         day = ObservedDay(midnight, self._calendar, self._nodes)
         seen = holdings.idle_or_foreign(midnight, job, account)
         if idle := {each.job for each in seen if each.job is not None}:
             yield from day.idle_time(seen, holdings.stretches(midnight, end, now, of_jobs=idle))
         if job is not None:
             return
-        holds = self._costs.pools.holds(midnight, end)
+        holds = self._transaction.pool_history.holds(midnight, end)
         foreign = {each.holder: each for each in seen if each.job is None}
         if doubtful := foreign.keys() - {hold.resource.removeprefix(POD) for hold in holds}:
             pools = {node.pool for node in self._nodes.values()} | {*self._policy.pools}

@@ -21,14 +21,14 @@ class Roller:
     def catch_up(self) -> None:
         with self._context.store.read() as transaction:
             zone = self._context.policies.current(transaction).file.costs.time_zone
-            position = transaction.costs.roll_up.position(zone)
+            position = transaction.roll_up.position(zone)
         while position is None and not self._cancelled.is_set():
             position = self._start_over(zone)
         calendar = Calendar(zone)
         while not self._cancelled.is_set() and self._roll_ledger(calendar):
             pass
         with self._context.store.read() as transaction:
-            stale = transaction.costs.roll_up.stale()
+            stale = transaction.roll_up.stale()
         for midnight, mark in sorted(stale.items()):
             if not self._cancelled.is_set():
                 self._roll_observations(zone, midnight, mark)
@@ -38,10 +38,10 @@ class Roller:
 
     def _start_over(self, zone: str) -> int | None:
         with self._context.store.write() as transaction:
-            roll_up = transaction.costs.roll_up
+            roll_up = transaction.roll_up
             if roll_up.clear_some():
                 return None
-            if span := transaction.costs.holdings.observed_span():
+            if span := transaction.holdings.observed_span():
                 roll_up.mark_stale(range(span[0], span[1] + DAY, DAY))
             roll_up.advance(zone, 0)
             return 0
@@ -49,14 +49,14 @@ class Roller:
     def _roll_ledger(self, calendar: Calendar) -> bool:
         """False once there is no more."""
         with self._context.store.read() as transaction:
-            position = transaction.costs.roll_up.position(calendar.time_zone) or 0
-            entries = transaction.costs.holdings.to_roll_up(position, BATCH)
+            position = transaction.roll_up.position(calendar.time_zone) or 0
+            entries = transaction.holdings.to_roll_up(position, BATCH)
         if not entries:
             return False
         over = [stretch for _, going_on, stretch in entries if not going_on]
         rows = packed(LEDGER, (part for each in over for part in each.by_day(calendar, 0, NEVER)))
         with self._context.store.write() as transaction:
-            roll_up = transaction.costs.roll_up
+            roll_up = transaction.roll_up
             roll_up.add(rows)
             roll_up.advance(
                 calendar.time_zone,
@@ -78,7 +78,7 @@ class Roller:
         for first in range(0, len(holdings) + 1, BATCH):
             rows = packed(midnight, holdings[first : first + BATCH])
             with context.store.write() as transaction:
-                roll_up = transaction.costs.roll_up
+                roll_up = transaction.roll_up
                 if not first:
                     roll_up.drop_observed(midnight)
                 roll_up.add(rows)

@@ -110,5 +110,5 @@ def _with_unit_costs(
 
 def _with_job_names(transaction: Transaction, rows: list[CostRow]) -> list[CostRow]:
     ids = [int(row.keys[Dimension.JOB] or 0) for row in rows]
-    names = transaction.costs.holdings.names(set(ids))
+    names = transaction.holdings.names(set(ids))
     return [replace(row, job_name=names.get(job)) for row, job in zip(rows, ids, strict=True)]

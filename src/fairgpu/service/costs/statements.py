@@ -29,7 +29,7 @@ class Statements:
     def get(self, month: date, account: str | None = None) -> Statement:
         """The site's, or one branch's lines of it. Until the month is closed, it is a draft."""
         with self._context.store.read() as transaction:
-            policy, months = self._context.policies.current(transaction), transaction.costs.months
+            policy, months = self._context.policies.current(transaction), transaction.closed_months
             closed = next((each for each in months.all() if each.month == month), None)
             lines = months.lines_in(month) if closed else self._draft(transaction, policy, month)
         lines = [line for line in lines if line.amount or line.of_month == month]
@@ -54,7 +54,7 @@ class Statements:
         context, now = self._context, self._context.clock()
         require_admin(user, phrase("close a month"))
         with context.store.read() as transaction:
-            policy, earlier = context.policies.current(transaction), transaction.costs.months.all()
+            policy, earlier = context.policies.current(transaction), transaction.closed_months.all()
             if any(each.month == month for each in earlier):
                 return self.get(month)
             costs = policy.file.costs
@@ -68,15 +68,15 @@ class Statements:
             closed_by=user.name,
         )
         with context.store.write() as transaction:
-            if transaction.costs.months.all() != earlier:
+            if transaction.closed_months.all() != earlier:
                 raise ConflictError("somebody else has just closed a month; try again")
-            transaction.costs.months.add(closed, lines)
+            transaction.closed_months.add(closed, lines)
             transaction.audit.note(now, user.name, "close", f"month {month_name(month)}")
         return self.get(month)
 
     def _draft(self, transaction: Transaction, policy: Policy, month: date) -> list[Line]:
         """The first open month carries the corrections to all that are closed."""
-        months, due = transaction.costs.months, [month]
+        months, due = transaction.closed_months, [month]
         if (closed := months.all()) and month == next_month(closed[-1].month):
             due += [each.month for each in closed if each.currency == policy.file.costs.currency]
         lines: list[Line] = []

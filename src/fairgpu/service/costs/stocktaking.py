@@ -31,7 +31,7 @@ def take_stock(context: Context) -> None:
     now = context.clock()
     stock, prices = _stock(policy, pools, taken, now), prices_in(policy)
     with context.store.read() as transaction:
-        history = transaction.costs.pools
+        history = transaction.pool_history
         sizes = {size.pool: replace(size, since=now) for size in history.sizes(now, now)}
         nodes, known_prices = history.nodes(), history.prices()
         holds = list(_continued(stock.holds, history.holds(now - LONGEST_GAP, now + 1)))
@@ -42,12 +42,12 @@ def take_stock(context: Context) -> None:
     if not (new_sizes or new_nodes or holds or known_prices | prices != known_prices):
         return
     with context.store.write() as transaction:
-        history = transaction.costs.pools
+        history = transaction.pool_history
         history.save_sizes(new_sizes)
         history.save_nodes(new_nodes)
         history.save_prices(prices)
         history.save_holds(holds)
-        transaction.costs.roll_up.mark_stale([now - LONGEST_GAP, now] if holds else [])
+        transaction.roll_up.mark_stale([now - LONGEST_GAP, now] if holds else [])
 
 
 def _look(engine: Engine) -> tuple[Policy, dict[str, list[NodeInfo]], Counter[tuple[str, str]]]:

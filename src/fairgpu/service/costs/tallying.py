@@ -42,7 +42,7 @@ class _Gathering:
         self._now, self._daily = now, Dimension.DAY in question.by
         self._calendar = calendar = Calendar(policy.file.costs.time_zone)
         self._start, self._end = calendar.start_of(question.start), calendar.start_of(question.end)
-        pools = transaction.costs.pools
+        pools = transaction.pool_history
         sizes, prices = pools.sizes(self._start, self._end), pools.prices() | prices_in(policy)
         self._capacity = Capacity(sizes, prices, calendar, self._start, min(self._end, now))
         self._held = Counter[tuple[str | None, date]]()
@@ -50,14 +50,16 @@ class _Gathering:
 
     def add_gpu_time(self) -> None:
         """From the roll-up as far as that has got, and for the rest from what it is made of."""
-        costs, question, span = self._transaction.costs, self._question, (self._start, self._end)
-        position = None if question.names_jobs else costs.roll_up.position(self._calendar.time_zone)
+        transaction, question, span = self._transaction, self._question, (self._start, self._end)
+        position = (
+            None if question.names_jobs else transaction.roll_up.position(self._calendar.time_zone)
+        )
         job = int(question.where[Dimension.JOB]) if Dimension.JOB in question.where else None
-        account, stale = question.where.get(Dimension.ACCOUNT), set(costs.roll_up.stale())
+        account, stale = question.where.get(Dimension.ACCOUNT), set(transaction.roll_up.stale())
 
         def unrolled() -> Iterator[Holding]:
             of_jobs = None if job is None else {job}
-            for stretch in costs.holdings.stretches(
+            for stretch in transaction.holdings.stretches(
                 *span, self._now, after=position or 0, account=account, of_jobs=of_jobs
             ):
                 stale.update(stretch.lost_midnights())
@@ -88,7 +90,7 @@ class _Gathering:
                 self.tally.add_billed(holder, line.day or start, ticks(amount))
 
     def _add_rolled_up(self, without: Collection[int]) -> None:
-        roll_up, question = self._transaction.costs.roll_up, self._question
+        roll_up, question = self._transaction.roll_up, self._question
         start = max(question.start, roll_up.first_day() or question.end)
         end = min(question.end, self._calendar.day_of(self._now) + 2 * ONE_DAY)
         if question.covers_pools:

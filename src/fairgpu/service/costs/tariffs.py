@@ -11,6 +11,6 @@ def tariff_for(context: Context) -> Tariff:
     now = context.clock()
     with context.store.read() as transaction:
         policy = context.policies.current(transaction)
-        pools = {name: node.pool for name, node in transaction.costs.pools.nodes().items()}
+        pools = {name: node.pool for name, node in transaction.pool_history.nodes().items()}
         billed = billed_a_month(transaction, policy, now)
     return replace(tariff_of(policy, now, pools), billed_a_month=billed)
