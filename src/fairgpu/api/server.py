@@ -57,8 +57,6 @@ class _Server(uvicorn.Server):
 
 
 def serve(options: Options) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("fairgpu").setLevel(logging.INFO)
     data, policy, gpus, cert = options.data, options.policy, options.gpus, options.tls_cert
     _check_tls(cert, options.tls_key)
     if policy and gpus:
@@ -106,7 +104,7 @@ def _announce(service: Service, data: Path, url: str) -> None:
         served = ", ".join(f"{p.name} ({plural(p.gpus, 'GPU')})" for p in service.overview.pools())
     token = data / ADMIN_TOKEN_FILE
     where = f"; the admin's token is in {token}" if token.exists() else ""
-    log.info("serving %s at %s%s", served, url, where)
+    log.info("serving %s at %s%s", served, url, where, extra={"event": "serving", "url": url})
     log.info("`fairgpu console` gives a link into the web console")
 
 

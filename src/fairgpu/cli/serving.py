@@ -10,6 +10,7 @@ import typer
 from typer import Option
 
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.log_options import FORMAT_VARIABLE, LEVEL_VARIABLE, LogFormat, LogLevel
 from fairgpu.model.places import DEFAULT_PORT, default_data_folder
 
 app = typer.Typer()
@@ -52,10 +53,19 @@ def serve(
             "--public-metrics", envvar="FAIRGPU_PUBLIC_METRICS", help="/metrics needs no token."
         ),
     ] = False,
+    log_format: Annotated[
+        LogFormat | None,
+        Option(envvar=FORMAT_VARIABLE, case_sensitive=False, help="Default: text on a terminal."),
+    ] = None,
+    log_level: Annotated[
+        LogLevel, Option(envvar=LEVEL_VARIABLE, case_sensitive=False, help="The least to log.")
+    ] = LogLevel.INFO,
 ) -> None:
     """Run the server. Jobs go on when it stops, and it adopts them when it starts again."""
     from fairgpu.api import server
+    from fairgpu.formats.server_log import start_logging
 
+    start_logging(log_format, log_level)
     options = server.Options(
         data=data or default_data_folder(),
         policy=policy,

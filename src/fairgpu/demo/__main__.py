@@ -1,6 +1,5 @@
 """The lab's server, for `fairgpu demo`. It ends when its standard input does."""
 
-import logging
 import sys
 import threading
 from pathlib import Path
@@ -12,12 +11,14 @@ from fairgpu.api.app import create_app
 from fairgpu.api.server import listen
 from fairgpu.demo.lab import open_lab
 from fairgpu.demo.story import ADMIN
+from fairgpu.formats.server_log import start_logging
 from fairgpu.model.demo import ROLES, token_file
+from fairgpu.model.log_options import LogFormat, LogLevel
 from fairgpu.model.places import URL_FILE
 
 
 def main(data: Path) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    start_logging(LogFormat.TEXT, LogLevel.WARNING)
     with listen("127.0.0.1", 0) as listener, open_lab(data) as service:
         app = create_app(service)
         app.state.demo = True

@@ -11,6 +11,7 @@ from functools import partial
 from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 from fairgpu.connectors.errors import SourceError
+from fairgpu.formats.server_log import start_logging
 from fairgpu.model.errors import FairgpuError
 from fairgpu.model.units import HOUR, SECOND, format_duration
 from fairgpu.store.coordination import NotLeaderError
@@ -103,6 +104,7 @@ def _receive(pipe: IO[bytes]) -> _Step | _Outcome | None:
 
 def serve() -> None:
     """The child's side. Its input stays open for as long as the server lives."""
+    start_logging()
     with open(os.dup(1), "wb") as reply:  # noqa: PTH123
         os.dup2(2, 1)
         work = pickle.load(sys.stdin.buffer)

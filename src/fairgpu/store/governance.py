@@ -1,13 +1,17 @@
 """Policy revisions, drains and the audit log."""
 
+import logging
+import re
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from fairgpu.store.records import AuditRecord, RevisionRecord
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.core import audit, drains, revisions
 
+log = logging.getLogger(__name__)
+_NUMBERED = re.compile(r"(?:policy )?(job|case|grant|revision) (\d+)\b")
 _LATEST = select(func.max(revisions.c.number))
 _BY_NUMBER = select(revisions).where(revisions.c.number == bindparam("number"))
 _NOTE = insert(audit)
@@ -66,9 +70,23 @@ class Drains(Repository):
 
 
 class Audit(Repository):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._noted: list[tuple[str, str, str, str]] = []
+
     def note(self, at: int, actor: str, action: str, subject: str, detail: str = "") -> None:
         row = {"at": at, "actor": actor, "action": action, "subject": subject, "detail": detail}
         self._db.execute(_NOTE, row)
+        self._noted.append((actor, action, subject, detail))
+
+    def announce(self) -> None:
+        """Copy the transaction's entries to the server's log. Call it after the commit."""
+        for actor, action, subject, detail in self._noted:
+            fields: dict[str, object] = {"event": action, "user": actor}
+            if numbered := _NUMBERED.match(subject):
+                fields[numbered[1]] = int(numbered[2])
+            words = f"{subject}: {action} by {actor}"
+            log.info("%s", f"{words} ({detail})" if detail else words, extra=fields)
 
     def actions(self) -> list[str]:
         return sorted(self._db.scalars(select(audit.c.action).distinct()))

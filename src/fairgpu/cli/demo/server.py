@@ -38,7 +38,7 @@ def child_server(data: Path, *arguments: str) -> Iterator[str]:
 @contextmanager
 def private_server(policy: Path, data: Path) -> Iterator[FullClient]:
     """On a free port. Jobs would outlive it, so they are cancelled first."""
-    options = ("--port", "0", "--policy", str(policy), "--data", str(data))
+    options = ("--port", "0", "--policy", str(policy), "--data", str(data), "--log-format", "text")
     with (
         child_server(data, "fairgpu", "serve", *options) as url,
         FullClient(url, (data / ADMIN_TOKEN_FILE).read_text()) as client,
