@@ -34,6 +34,14 @@ class UnavailableError(FairgpuError):
     """The server cannot be reached, or cannot answer now."""
 
 
+class TooLargeError(InvalidError):
+    """The request is over a limit on its size."""
+
+
+class ThrottledError(UnavailableError):
+    """Too many requests came too fast. This one did nothing, and may be sent again."""
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> Phrase:
     """The remedy for a misspelt name: the nearest choice, or else the first few."""
     known = list(choices)
@@ -50,6 +58,8 @@ HTTP_STATUS: dict[type[FairgpuError], int] = {
     ForbiddenError: 403,
     NotFoundError: 404,
     ConflictError: 409,
+    TooLargeError: 413,
     InvalidError: 422,
+    ThrottledError: 429,
     UnavailableError: 503,
 }

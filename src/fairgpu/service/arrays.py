@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.limits import MOST_TASKS
 
-MOST_TASKS = 10_000
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 
 
@@ -22,12 +22,13 @@ class ArraySpec:
         if has_throttle and not re.fullmatch(r"[1-9]\d{0,8}", throttle):
             raise wrong
         indexes: set[int] = set()
+        listed = 0
         for part in ranges.split(","):
             match = _RANGE.fullmatch(part)
             span = match and range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
             if not span:
                 raise wrong
-            if len(indexes) + len(span) > MOST_TASKS:
+            if (listed := listed + len(span)) > MOST_TASKS:
                 raise InvalidError(f"a sweep has at most {MOST_TASKS:,} tasks; split it")
             indexes.update(span)
         return cls(sorted(indexes), int(throttle or len(indexes)))

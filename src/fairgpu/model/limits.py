@@ -1,0 +1,42 @@
+"""What fairgpu takes at most. Each is well above real use, and docs/limits.md states them all."""
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+LARGEST_HEADERS = 64 * KIB
+LARGEST_REQUEST = 8 * MIB
+LARGEST_BATCH_REQUEST = 30 * KIB
+"""AWS's own limit."""
+MOST_JSON_VALUES = 200_000
+"""A parsed value costs a hundred times the two bytes that it can be written in."""
+
+REQUESTS_A_MINUTE = 30_000
+FAILED_SIGN_INS_A_MINUTE = 300
+
+MOST_LIVE_JOBS = 100_000
+MOST_TASKS = 10_000
+
+LARGEST_LOG = GIB
+LOG_TAIL = MIB
+"""What is kept of each run's end once the log is full."""
+
+LARGEST_DOCUMENT = 16 * MIB
+MOST_YAML_VALUES = 500_000
+DEEPEST_NESTING = 100
+DEEPEST_ACCOUNT = 32
+
+MOST_GROWTH = 500
+ALWAYS_UNPACKED = 32 * MIB
+LONGEST_TABLE_LINE = 4 * MIB
+LONGEST_LOG_LINE = 128 * KIB
+
+
+def most_unpacked(size: int) -> int:
+    return max(ALWAYS_UNPACKED, size * MOST_GROWTH)
+
+
+def format_limit(size: int) -> str:
+    unit, name = next(each for each in _UNITS if size % each[0] == 0)
+    return f"{size // unit} {name}"
+
+
+_UNITS = ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "bytes"))
