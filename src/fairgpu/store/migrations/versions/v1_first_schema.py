@@ -103,6 +103,12 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "clock",
+        sa.Column("boot", sa.Text(), nullable=False),
+        sa.Column("zero", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("boot", name=op.f("pk_clock")),
+    )
+    op.create_table(
         "closed_months",
         sa.Column("month", sa.Date(), nullable=False),
         sa.Column("currency", sa.Text(), nullable=False),
