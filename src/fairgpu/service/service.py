@@ -35,6 +35,7 @@ from fairgpu.service.reviews.desk import Reviews
 from fairgpu.service.sessions import Sessions
 from fairgpu.service.shells import Shells
 from fairgpu.service.term import Term
+from fairgpu.service.throttle import Throttle
 from fairgpu.service.users import Users
 from fairgpu.service.zombies.desk import Zombies
 from fairgpu.settings.file import Settings
@@ -91,6 +92,7 @@ class Service:
         self.divisions, self.dated_changes = Divisions(context), DatedChanges(context)
         self.grants, self.tree = Grants(context), Tree(context)
         self.keys, self.batch = Keys(context), Batch(context, self.jobs)
+        self.throttle = Throttle()
 
     @property
     def leading(self) -> bool:

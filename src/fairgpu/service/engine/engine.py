@@ -5,27 +5,24 @@ from copy import copy
 from functools import partial
 
 from fairgpu.backends.protocol import Backend, NodesChanged, Report, Reporter, Stateless
-from fairgpu.model.errors import FairgpuError
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.units import NEVER, SECOND
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.rules import PoolRules, rules_for
 from fairgpu.policy.transfers import Transfer
+from fairgpu.service.engine.announcing import announce
 from fairgpu.service.engine.batch import Batch
 from fairgpu.service.engine.loading import load_changes, load_workload
 from fairgpu.service.engine.orders import Order, launch_of, with_training
 from fairgpu.service.engine.workload import Workload
 from fairgpu.service.policies import Policies
 from fairgpu.service.pools import Site
+from fairgpu.store.coordination import NotLeaderError
 from fairgpu.store.database import Store, Transaction
 from fairgpu.store.records import JobRecord, RunRecord
 
 RECONCILE_EVERY = 30 * SECOND
 Task = Callable[[], None]
-
-
-class DeposedError(FairgpuError):
-    """Another server now schedules for this database."""
 
 
 class Engine:
@@ -141,8 +138,9 @@ class Engine:
             return
         with self._store.write() as transaction:
             if transaction.leadership.epoch() != self._epoch:
-                raise DeposedError("another server has taken over this database")
+                raise NotLeaderError("another server has taken over this database")
             batch.write(transaction)
+        announce(batch)
 
     def _order(self, job: JobRecord, run: RunRecord) -> Task:
         now = self.workload.now
