@@ -2,27 +2,11 @@
 
 from importlib.metadata import version
 
-from fastapi import Depends, FastAPI
+from fastapi import FastAPI
 
 from fairgpu.admission.webhook import Webhook
-from fairgpu.api import (
-    admission,
-    bills,
-    budgets,
-    costs,
-    governance,
-    jobs,
-    keys,
-    notices,
-    reports,
-    reviews,
-    sessions,
-    shells,
-    users,
-    zombies,
-)
-from fairgpu.api.dependencies import authenticate
-from fairgpu.api.problems import HANDLERS, Problem
+from fairgpu.api import admission, v1
+from fairgpu.api.problems import HANDLERS
 from fairgpu.batch.door import install_batch
 from fairgpu.model.errors import UnavailableError
 from fairgpu.service.service import Service
@@ -46,30 +30,10 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     install_batch(app, service)
     app.include_router(admission.router_for(Webhook(service.governance)))
-    for module in (
-        jobs,
-        governance,
-        budgets,
-        shells,
-        users,
-        keys,
-        sessions,
-        notices,
-        zombies,
-        costs,
-        bills,
-        reports,
-        reviews,
-    ):
-        app.include_router(
-            module.router,
-            prefix="/api/v1",
-            dependencies=[Depends(authenticate)],
-            responses={"4XX": {"model": Problem}},
-        )
+    app.include_router(v1.router)
     install_console(app)
 
-    @app.get("/healthz", tags=["health"])
+    @app.get("/healthz", tags=["health"], summary="Check that the server is scheduling")
     async def check_health() -> dict[str, str]:
         if not service.loop.healthy:
             raise UnavailableError("scheduling has stopped; see the server's log")

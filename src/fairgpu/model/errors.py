@@ -63,3 +63,7 @@ HTTP_STATUS: dict[type[FairgpuError], int] = {
     ThrottledError: 429,
     UnavailableError: 503,
 }
+
+
+def status_of(error: FairgpuError) -> int:
+    return next((HTTP_STATUS[kind] for kind in type(error).__mro__ if kind in HTTP_STATUS), 500)
