@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from fairgpu.connectors.errors import SourceError
-from fairgpu.connectors.prometheus import Prometheus
+from fairgpu.connectors.prometheus.api import Prometheus
 from fairgpu.connectors.web import Web
 from fairgpu.settings.prometheus import PrometheusSource
 

@@ -9,7 +9,7 @@ from fairgpu.scanning.survey import Brief, Report, Survey
 from fairgpu.settings.file import Sources
 from fairgpu.settings.traffic import COUNTERS
 from fairgpu.zombies.inventory import Inventory, Workload
-from fairgpu.zombies.traffic_days import once
+from fairgpu.zombies.traffic.days import once
 from tests.servers.prometheus import PrometheusServer, series
 
 MIDNIGHT = 20_000 * DAY

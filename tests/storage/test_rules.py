@@ -9,9 +9,9 @@ from fairgpu.model.units import DAY
 from fairgpu.policy.thresholds import Thresholds
 from fairgpu.settings.file import Settings
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import Contents, Logged, Stored, prefix_of
-from fairgpu.zombies.references import References
-from fairgpu.zombies.storage import Prefix, judge
+from fairgpu.zombies.storage.prefixes import Contents, Logged, Stored, prefix_of
+from fairgpu.zombies.storage.references import References
+from fairgpu.zombies.storage.rules import Prefix, judge
 from fairgpu.zombies.tariff import Tariff
 from tests.storage.sites import each_day, s3_line
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fairgpu.zombies.mentions import mentions_in
+from fairgpu.zombies.storage.mentions import mentions_in
 
 
 @pytest.mark.parametrize(

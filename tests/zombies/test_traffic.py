@@ -8,8 +8,8 @@ from fairgpu.model.observations import TrafficDay
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import DAY, HOUR
 from fairgpu.policy.thresholds import Thresholds
-from fairgpu.zombies.traffic import Count, Served, Tally, judge
-from fairgpu.zombies.traffic_days import once, recall, roll_up
+from fairgpu.zombies.traffic.days import once, recall, roll_up
+from fairgpu.zombies.traffic.rules import Count, Served, Tally, judge
 
 NOW = 20_000 * DAY
 MODEL = Resource(platform=Platform.KUBERNETES, type="Deployment", name="shop/ranker")

@@ -12,7 +12,7 @@ from fairgpu.formats.access_logs import Request, line_reader
 from fairgpu.model.patterns import any_of
 from fairgpu.model.units import HOUR
 from fairgpu.settings.traffic import AccessLog, LogFormat, Probes, Route
-from fairgpu.zombies.traffic import Tally
+from fairgpu.zombies.traffic.rules import Tally
 
 
 @dataclass

@@ -13,15 +13,16 @@ from fairgpu.service.context import Context
 from fairgpu.service.costs.tariffs import tariff_for
 from fairgpu.service.zombies.scans import Scanner
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies import storage, traffic
 from fairgpu.zombies.expiry import Lifetime, judge_expiry
-from fairgpu.zombies.gpu_days import days_of
-from fairgpu.zombies.gpu_holdings import Holding
-from fairgpu.zombies.gpu_tracks import Device, Holder, Reading, Track, apportion
-from fairgpu.zombies.idle_gpus import idle_gpus
-from fairgpu.zombies.pod_families import family_by_name
-from fairgpu.zombies.prefixes import Contents, Logged
-from fairgpu.zombies.traffic_days import roll_up
+from fairgpu.zombies.gpus.days import days_of
+from fairgpu.zombies.gpus.families import family_by_name
+from fairgpu.zombies.gpus.holdings import Holding
+from fairgpu.zombies.gpus.idle import idle_gpus
+from fairgpu.zombies.gpus.tracks import Device, Holder, Reading, Track, apportion
+from fairgpu.zombies.storage import rules as storage
+from fairgpu.zombies.storage.prefixes import Contents, Logged
+from fairgpu.zombies.traffic import rules as traffic
+from fairgpu.zombies.traffic.days import roll_up
 
 _SOURCE = "generated metrics"
 _STORE = StorageSource(url=BUCKET, logs=f"{BUCKET}-logs")

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fairgpu.connectors.dcgm import Dcgm
-from fairgpu.connectors.pod_states import pod_families, running_gpu_pods
+from fairgpu.connectors.prometheus.dcgm import Dcgm
+from fairgpu.connectors.prometheus.pod_states import pod_families, running_gpu_pods
 from fairgpu.model.findings import Finding, Kind, Verdict
 from fairgpu.model.observations import GpuDay
 from fairgpu.scanning.survey import Brief, Report, Survey
-from fairgpu.zombies.gpu_days import days_of
-from fairgpu.zombies.gpu_holdings import Holding, Holdings
-from fairgpu.zombies.gpu_tracks import Holder, Track
-from fairgpu.zombies.idle_gpus import idle_gpus
+from fairgpu.zombies.gpus.days import days_of
+from fairgpu.zombies.gpus.holdings import Holding, Holdings
+from fairgpu.zombies.gpus.idle import idle_gpus
+from fairgpu.zombies.gpus.oversized import mostly_empty, oversized
+from fairgpu.zombies.gpus.stuck import possibly_stuck
+from fairgpu.zombies.gpus.tracks import Holder, Track
 from fairgpu.zombies.inventory import Inventory
-from fairgpu.zombies.oversized import mostly_empty, oversized
-from fairgpu.zombies.stuck_gpus import possibly_stuck
 
 
 def examine(survey: Survey, report: Report) -> None:

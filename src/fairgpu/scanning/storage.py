@@ -16,9 +16,9 @@ from fairgpu.model.phrases import Phrase, phrase, verbatim
 from fairgpu.scanning.survey import Brief, Report, Survey
 from fairgpu.settings.places import Provider
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import LOOSE, Contents, by_prefix
-from fairgpu.zombies.references import References
-from fairgpu.zombies.storage import Prefix, judge, judge_leftovers
+from fairgpu.zombies.storage.prefixes import LOOSE, Contents, by_prefix
+from fairgpu.zombies.storage.references import References
+from fairgpu.zombies.storage.rules import Prefix, judge, judge_leftovers
 
 
 def examine(survey: Survey, report: Report) -> None:

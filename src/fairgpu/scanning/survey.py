@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fairgpu.connectors.errors import SourceError
-from fairgpu.connectors.prometheus import Prometheus
+from fairgpu.connectors.prometheus.api import Prometheus
 from fairgpu.model.errors import FairgpuError
 from fairgpu.model.findings import Finding, Kind, Platform, Resource, Verdict
 from fairgpu.model.observations import GpuDay, TrafficDay

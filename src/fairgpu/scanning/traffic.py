@@ -9,8 +9,8 @@ from fairgpu.model.units import HOUR
 from fairgpu.scanning.survey import Brief, Report, Survey
 from fairgpu.scanning.traffic_counts import Heard, Hearing
 from fairgpu.zombies.inventory import Inventory, Workload
-from fairgpu.zombies.service_names import ServiceNames, qualified
-from fairgpu.zombies.traffic import Count, Served, judge
+from fairgpu.zombies.traffic.names import ServiceNames, qualified
+from fairgpu.zombies.traffic.rules import Count, Served, judge
 
 _LATELY = 2 * HOUR
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fairgpu.connectors.access_logs import LogReading, read_log
-from fairgpu.connectors.prometheus import Prometheus
-from fairgpu.connectors.request_counters import PROBES, Origin, RequestCounters, Stream
+from fairgpu.connectors.prometheus.api import Prometheus
+from fairgpu.connectors.prometheus.request_counters import PROBES, Origin, RequestCounters, Stream
 from fairgpu.model.errors import FairgpuError
 from fairgpu.model.findings import Kind
 from fairgpu.model.observations import TrafficDay
@@ -16,10 +16,10 @@ from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.units import HOUR, plural
 from fairgpu.scanning.survey import Brief, Report
 from fairgpu.settings.traffic import COUNTERS, AccessLog, RequestCounter
-from fairgpu.zombies.beats import alike, beat_of, on_the_beat
-from fairgpu.zombies.service_names import ServiceNames
-from fairgpu.zombies.traffic import Count, Tally
-from fairgpu.zombies.traffic_days import ByModel, day_of, read_from, recall, roll_up
+from fairgpu.zombies.traffic.beats import alike, beat_of, on_the_beat
+from fairgpu.zombies.traffic.days import ByModel, day_of, read_from, recall, roll_up
+from fairgpu.zombies.traffic.names import ServiceNames
+from fairgpu.zombies.traffic.rules import Count, Tally
 
 _MOST_BAD_LINES = 0.01
 

@@ -17,7 +17,7 @@ from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord, RunRecord
-from fairgpu.zombies.idle_jobs import Watch, judge_watch
+from fairgpu.zombies.gpus.local_jobs import Watch, judge_watch
 from fairgpu.zombies.tariff import Tariff
 
 _EVERY = 10 * SECOND

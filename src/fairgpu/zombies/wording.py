@@ -59,6 +59,11 @@ def moment(instant: int) -> str:
     return f"{to_datetime(instant):%Y-%m-%d %H:%M} UTC"
 
 
+def format_size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 5)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
 def planned(action: Action, at: int) -> Phrase:
     return _PLANNED[action].filled(when=moment(at))
 

@@ -7,7 +7,7 @@ from fairgpu.connectors.aws.cloudwatch import Metric, sums
 from fairgpu.connectors.aws.endpoints import Endpoint
 from fairgpu.connectors.aws.region import Region
 from fairgpu.model.units import HOUR
-from fairgpu.zombies.traffic import Tally
+from fairgpu.zombies.traffic.rules import Tally
 
 # AWS's guide spells the first with three of the letter s, and others report two.
 _ASYNCHRONOUS = (

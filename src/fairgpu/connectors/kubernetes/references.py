@@ -6,7 +6,7 @@ from fairgpu.connectors.kubernetes.kinds import INFERENCE_SERVICE
 from fairgpu.connectors.kubernetes.templates import containers_in
 from fairgpu.connectors.kubernetes.workloads import Description
 from fairgpu.platforms.kubernetes.objects import Json, dig
-from fairgpu.zombies.mentions import mentions_in
+from fairgpu.zombies.storage.mentions import mentions_in
 
 
 def references_of(described: Description) -> frozenset[str]:

@@ -8,7 +8,7 @@ from fairgpu.connectors.storage.clients import azure_container, reaching
 from fairgpu.connectors.storage.protocol import UnmovableError
 from fairgpu.model.units import to_instant
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import Stored
+from fairgpu.zombies.storage.prefixes import Stored
 
 
 class AzureContainer:

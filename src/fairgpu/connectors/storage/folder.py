@@ -11,7 +11,7 @@ from fairgpu.connectors.storage.clients import reaching
 from fairgpu.connectors.storage.files import walk
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import UNLISTED, Stored
+from fairgpu.zombies.storage.prefixes import UNLISTED, Stored
 
 _FORGETFUL = ("ceph", "fuse", "cifs", "smb", "9p", "virtiofs")
 """File systems that may keep no access time, whatever they were mounted with."""

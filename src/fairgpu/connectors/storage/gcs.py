@@ -8,7 +8,7 @@ from fairgpu.connectors.storage.protocol import VERSIONED, UnmovableError
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.units import to_instant
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import Stored
+from fairgpu.zombies.storage.prefixes import Stored
 
 _OLD_NAMES = {"regional": "standard", "multi_regional": "standard"}
 

@@ -7,7 +7,7 @@ from fairgpu.formats.bucket_logs import gcs_requests, s3_requests
 from fairgpu.model.units import DAY
 from fairgpu.settings.places import Place, Provider
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import Logged, prefix_of
+from fairgpu.zombies.storage.prefixes import Logged, prefix_of
 
 _MARGIN = 7 * DAY
 """Logs from just before the window show that logging was on when it began."""

@@ -6,7 +6,7 @@ from typing import Protocol
 from fairgpu.connectors.remedy import RefusedError
 from fairgpu.model.findings import Resource
 from fairgpu.model.phrases import Phrase, phrase
-from fairgpu.zombies.prefixes import Contents, Stored
+from fairgpu.zombies.storage.prefixes import Contents, Stored
 
 VERSIONED = phrase(
     "The bucket keeps versions, so a cold copy would add to its cost. Use a lifecycle rule."

@@ -10,7 +10,7 @@ from fairgpu.connectors.storage.tiering import Tiering
 from fairgpu.model.findings import Action, Resource
 from fairgpu.settings.places import Provider
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import LOOSE
+from fairgpu.zombies.storage.prefixes import LOOSE
 
 
 class StorageRemedy:

@@ -11,7 +11,7 @@ from fairgpu.connectors.storage.protocol import VERSIONED, UnmovableError
 from fairgpu.model.phrases import Phrase
 from fairgpu.model.units import to_instant
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import Stored
+from fairgpu.zombies.storage.prefixes import Stored
 
 LARGEST_COPY = 5 * 10**9
 PART = 2**29

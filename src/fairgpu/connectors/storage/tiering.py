@@ -14,7 +14,7 @@ from fairgpu.connectors.storage.protocol import UnmovableError, check_unchanged
 from fairgpu.connectors.storage.providers import BUCKETS
 from fairgpu.model.findings import Resource
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import Stored
+from fairgpu.zombies.storage.prefixes import Stored
 
 log = logging.getLogger(__name__)
 

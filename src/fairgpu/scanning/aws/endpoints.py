@@ -15,8 +15,8 @@ from fairgpu.platforms.kubernetes import names
 from fairgpu.scanning.aws import prices
 from fairgpu.scanning.aws.visit import Visit
 from fairgpu.zombies.expiry import is_temporary
-from fairgpu.zombies.traffic import Count, Served, judge
-from fairgpu.zombies.traffic_days import day_of
+from fairgpu.zombies.traffic.days import day_of
+from fairgpu.zombies.traffic.rules import Count, Served, judge
 
 _SOURCE = "cloudwatch"
 

@@ -14,7 +14,7 @@ from fairgpu.settings.file import Sources
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord
 from fairgpu.zombies.inventory import JobsByObject
-from fairgpu.zombies.mentions import mentions_in
+from fairgpu.zombies.storage.mentions import mentions_in
 
 
 def brief_for(context: Context, checks: list[str], only: Resource | None = None) -> Brief:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from fairgpu.connectors.prometheus import Prometheus, quoted
+from fairgpu.connectors.prometheus.api import Prometheus, quoted
 from fairgpu.model.units import HOUR, MINUTE, NEVER, SECOND
 from fairgpu.settings.traffic import RequestCounter
 

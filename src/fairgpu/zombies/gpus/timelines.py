@@ -9,7 +9,7 @@ from math import ceil
 from fairgpu.model.findings import Evidence
 from fairgpu.model.observations import GpuDay
 from fairgpu.model.units import DAY, HOUR
-from fairgpu.zombies.gpu_tracks import Fault, Track
+from fairgpu.zombies.gpus.tracks import Fault, Track
 
 _MOST_POINTS = 200
 

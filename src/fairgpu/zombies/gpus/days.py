@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from fairgpu.model.observations import GpuDay
 from fairgpu.model.units import DAY, HOUR
-from fairgpu.zombies.gpu_timelines import width_of
-from fairgpu.zombies.gpu_tracks import Holder, Track
+from fairgpu.zombies.gpus.families import Family
+from fairgpu.zombies.gpus.timelines import width_of
+from fairgpu.zombies.gpus.tracks import Holder, Track
 from fairgpu.zombies.inventory import Pod
-from fairgpu.zombies.pod_families import Family
 
 
 @dataclass(slots=True)

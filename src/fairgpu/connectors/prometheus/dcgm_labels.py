@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from fairgpu.zombies.gpu_tracks import Device, Holder, Track
+from fairgpu.zombies.gpus.tracks import Device, Holder, Track
 
 Labels = Mapping[str, str]
 _EXPORTER = "dcgm-exporter"

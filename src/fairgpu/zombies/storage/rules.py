@@ -9,8 +9,9 @@ from fairgpu.model.units import DAY, format_duration, to_datetime
 from fairgpu.policy.thresholds import Thresholds
 from fairgpu.settings.places import Provider
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.prefixes import LOOSE, Contents, Logged
+from fairgpu.zombies.storage.prefixes import LOOSE, Contents, Logged
 from fairgpu.zombies.tariff import Tariff
+from fairgpu.zombies.wording import format_size
 
 ACCESS_TIME_LAG = DAY
 """Both Azure and `relatime` record only the first read in a day."""
@@ -200,11 +201,6 @@ def judge_leftovers(
         cost=tariff.stored(contents.warm, "standard", _ESTIMATES["standard"]),
         advice=advice,
     )
-
-
-def format_size(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 0) // 10, 5)
-    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 
 
 def _day(instant: int) -> str:

@@ -7,10 +7,10 @@ from fairgpu.model.findings import Finding, Kind, Verdict
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import format_duration
 from fairgpu.policy.thresholds import Thresholds
-from fairgpu.zombies.gpu_holdings import Holding, cost_of
-from fairgpu.zombies.gpu_timelines import timeline_of
-from fairgpu.zombies.gpu_tracks import Track
-from fairgpu.zombies.idle_gpus import doubt
+from fairgpu.zombies.gpus.holdings import Holding, cost_of
+from fairgpu.zombies.gpus.idle import doubt
+from fairgpu.zombies.gpus.timelines import timeline_of
+from fairgpu.zombies.gpus.tracks import Track
 from fairgpu.zombies.tariff import Tariff
 
 _PEGGED_PERCENT = 98

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fairgpu.zombies.gpu_tracks import Holder
+from fairgpu.zombies.gpus.tracks import Holder
 
 # Kubernetes makes its suffixes without vowels, so that they spell no word.
 _LETTER = "[bcdfghjklmnpqrstvwxz2456789]"

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from fairgpu.model.findings import Action, Cost, Platform, Resource
 from fairgpu.model.observations import GpuDay
-from fairgpu.zombies.gpu_tracks import Holder, Track
+from fairgpu.zombies.gpus.families import Family, family_by_name
+from fairgpu.zombies.gpus.tracks import Holder, Track
 from fairgpu.zombies.inventory import Inventory, Pod
-from fairgpu.zombies.pod_families import Family, family_by_name
 from fairgpu.zombies.tariff import Tariff
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from fairgpu.connectors.prometheus import Prometheus, Series, selector
+from fairgpu.connectors.prometheus.api import Prometheus, Series, selector
 from fairgpu.model.units import HOUR
-from fairgpu.zombies.gpu_tracks import COARSEST_SCRAPE, Holder
-from fairgpu.zombies.pod_families import Family, family_of_owner
+from fairgpu.zombies.gpus.families import Family, family_of_owner
+from fairgpu.zombies.gpus.tracks import COARSEST_SCRAPE, Holder
 
 
 def pod_families(

@@ -8,10 +8,10 @@ from fairgpu.model.findings import Cost, Evidence, Finding, Kind, Platform, Reso
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.units import HOUR, format_duration
 from fairgpu.policy.thresholds import Thresholds
-from fairgpu.zombies.gpu_holdings import Holding, cost_of
-from fairgpu.zombies.gpu_timelines import Timeline, timeline_of
-from fairgpu.zombies.gpu_tracks import Track
-from fairgpu.zombies.idle_gpus import doubt, gaps
+from fairgpu.zombies.gpus.holdings import Holding, cost_of
+from fairgpu.zombies.gpus.idle import doubt, gaps
+from fairgpu.zombies.gpus.timelines import Timeline, timeline_of
+from fairgpu.zombies.gpus.tracks import Track
 from fairgpu.zombies.tariff import Tariff
 
 

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from fairgpu.zombies.gpu_tracks import Holder
+from fairgpu.zombies.gpus.families import family_by_name, unnumbered
+from fairgpu.zombies.gpus.tracks import Holder
 from fairgpu.zombies.inventory import Inventory, Workload
-from fairgpu.zombies.pod_families import family_by_name, unnumbered
 
 
 def qualified(namespace: str, name: str) -> str:

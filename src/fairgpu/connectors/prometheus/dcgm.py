@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median_low
 
-from fairgpu.connectors.dcgm_labels import Labels, Tracks
-from fairgpu.connectors.prometheus import Prometheus, any_of, selector
+from fairgpu.connectors.prometheus.api import Prometheus, any_of, selector
+from fairgpu.connectors.prometheus.dcgm_labels import Labels, Tracks
 from fairgpu.model.units import HOUR, MINUTE, SECOND
 from fairgpu.policy.thresholds import Thresholds
 from fairgpu.settings.prometheus import GpuMetrics
-from fairgpu.zombies.gpu_tracks import COARSEST_SCRAPE, Fault, Reading, Track, apportion
+from fairgpu.zombies.gpus.tracks import COARSEST_SCRAPE, Fault, Reading, Track, apportion
 
 _MOST_STEPS = 10_000
 _LATELY = 30 * MINUTE

@@ -6,7 +6,7 @@ from fairgpu.model.findings import Evidence, Verdict
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import MINUTE, format_duration
 from fairgpu.policy.thresholds import IdleGpu
-from fairgpu.zombies.idle_gpus import Judgement, at_zero, too_young, under
+from fairgpu.zombies.gpus.idle import Judgement, at_zero, too_young, under
 
 LONGEST_PAUSE = MINUTE
 """Samples that are further apart do not account for the time between them."""

@@ -7,9 +7,9 @@ from fairgpu.model.findings import Evidence, Finding, Kind, Verdict
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.units import HOUR, format_duration
 from fairgpu.policy.thresholds import Thresholds
-from fairgpu.zombies.gpu_holdings import Holding, cost_of
-from fairgpu.zombies.gpu_timelines import Stretch, Timeline, timeline_of, width_of, with_days
-from fairgpu.zombies.gpu_tracks import COARSEST_SCRAPE, ZERO_PERCENT, Fault, Holder, Reading
+from fairgpu.zombies.gpus.holdings import Holding, cost_of
+from fairgpu.zombies.gpus.timelines import Stretch, Timeline, timeline_of, width_of, with_days
+from fairgpu.zombies.gpus.tracks import COARSEST_SCRAPE, ZERO_PERCENT, Fault, Holder, Reading
 from fairgpu.zombies.tariff import Tariff
 
 

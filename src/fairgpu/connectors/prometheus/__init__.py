@@ -1,0 +1,1 @@
+"""GPU metrics, pods' states and request counters in Prometheus."""
