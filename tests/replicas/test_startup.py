@@ -88,4 +88,4 @@ def test_a_token_that_could_be_guessed_is_refused(start):
 
 def test_without_the_driver_it_names_the_extra(start, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    assert "pip install 'fairgpu[postgres]'" in refusal(start("a"), InvalidError)
+    assert "pip install 'psycopg[binary]" in refusal(start("a"), InvalidError)

@@ -6,6 +6,7 @@ import signal
 import socket
 import ssl
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import Path
@@ -98,7 +99,10 @@ def _configure(service: Service, options: Options) -> uvicorn.Config:
 
 
 def _announce(service: Service, data: Path, url: str) -> None:
-    (data / URL_FILE).write_text(f"{url}\n")
+    try:
+        (data / URL_FILE).write_text(f"{url}\n")
+    except OSError as error:
+        log.warning("%s cannot be written: %s", data / URL_FILE, error.strerror)
     served = "a replica"
     if not service.election:
         served = ", ".join(f"{p.name} ({plural(p.gpus, 'GPU')})" for p in service.overview.pools())
@@ -112,6 +116,8 @@ def _replica(options: Options, own_url: str) -> Replica | None:
     if not options.database:
         return None
     url = (options.advertise_url or own_url).rstrip("/")
+    with suppress(ValueError):
+        url = _url(str(ip_address(url)), urlsplit(own_url).port or 0, options.tls_cert)
     try:
         parts = urlsplit(url)
         usable = parts.scheme == urlsplit(own_url).scheme and parts.hostname and parts.port != 0
@@ -126,9 +132,14 @@ def _replica(options: Options, own_url: str) -> Replica | None:
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """`::` stands for every address, of whichever families the kernel has."""
+    if host == "::" and not socket.has_dualstack_ipv6():
+        host = "0.0.0.0"
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server(
+            (host, port), family=family, backlog=2048, dualstack_ipv6=host == "::"
+        )
     except TypeError:
         raise InvalidError(f'"{host}" is no host name; pass --host one like 0.0.0.0') from None
     except OSError as error:

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from fairgpu.connectors.errors import SourceError, require_extra
+from fairgpu.connectors.errors import SourceError
 from fairgpu.model.aws_batch import BatchQueue, Described
 from fairgpu.model.errors import InvalidError, NotFoundError, suggest
+from fairgpu.model.extras import require_extra
 
 
 def read_queue(name: str, region: str | None = None) -> BatchQueue:
     """`name` may be an ARN, which also gives the region."""
-    require_extra("aws", "boto3")
+    require_extra("aws", SourceError)
     from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 
     from fairgpu.platforms import aws

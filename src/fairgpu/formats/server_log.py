@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any
@@ -15,6 +16,7 @@ from fairgpu.model.log_options import FORMAT_VARIABLE, LEVEL_VARIABLE, LogFormat
 from fairgpu.model.text import printable
 
 log = logging.getLogger(__name__)
+_QUIET_SECONDS, _REMEMBERED = 300, 1000
 
 
 def start_logging(form: LogFormat | None = None, level: LogLevel | None = None) -> None:
@@ -25,6 +27,7 @@ def start_logging(form: LogFormat | None = None, level: LogLevel | None = None) 
     os.environ.update({FORMAT_VARIABLE: form, LEVEL_VARIABLE: level})
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if form is LogFormat.JSON else _Text())
+    handler.addFilter(_Repeats())
     ours = logging.getLogger("fairgpu")
     ours.setLevel(level.upper())
     # Below warnings, libraries quote URLs and headers, which hold secrets.
@@ -42,6 +45,26 @@ def _uncaught(
     if error and not issubclass(kind, SystemExit):
         thread = threading.current_thread().name
         log.error("%s ended on an unforeseen error", thread, exc_info=(kind, error, trace))
+
+
+class _Repeats(logging.Filter):
+    """What is tried every second fails every second, and once in a while says as much."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: dict[int, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        cause = record.exc_info and repr(record.exc_info[1])
+        words, now = hash((record.name, str(record.msg), str(record.args), cause)), time.monotonic()
+        if now < self._said.get(words, now):
+            return False
+        if len(self._said) >= _REMEMBERED:
+            self._said.clear()
+        self._said[words] = now + _QUIET_SECONDS
+        return True
 
 
 class _Json(JsonFormatter):

@@ -12,7 +12,7 @@ from fairgpu.backends.kubernetes.nodes import vacated
 from fairgpu.backends.local import LocalBackend, detect_gpus
 from fairgpu.backends.protocol import Backend, Reporter
 from fairgpu.backends.sagemaker.backend import SageMakerBackend
-from fairgpu.connectors.errors import require_extra
+from fairgpu.model.extras import require_extra
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.platforms.kubernetes.api import connect
@@ -61,7 +61,7 @@ class ThisMachine:
             connect().close()
             return ANY_SIZE
         if section.backend is BackendKind.SAGEMAKER:
-            require_extra("aws", "boto3")
+            require_extra("aws")
         if gpus := section.declared_gpus or len(detect_gpus()):
             return gpus
         raise policy.mistake(

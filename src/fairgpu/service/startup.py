@@ -1,21 +1,20 @@
 """Opening a server: its data folder, its database, the first policy and the first admin."""
 
-import fcntl
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairgpu.backends.local import detect_gpus
-from fairgpu.model.errors import ConflictError, InvalidError
+from fairgpu.model.errors import InvalidError
+from fairgpu.model.extras import require_extra
 from fairgpu.model.places import ADMIN_TOKEN_FILE
 from fairgpu.model.units import wall_clock
 from fairgpu.policy.policy import Policy
-from fairgpu.service.folders import MARK_FILE, SharedSite
+from fairgpu.service.data_folder import SQLITE_FILE, occupied, write_privately
+from fairgpu.service.folders import SharedSite
 from fairgpu.service.governance import add_revision, check_policy, unstamped
 from fairgpu.service.policies import Policies
 from fairgpu.service.pools import Site, ThisMachine
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_SQLITE_FILE = "fairgpu.db"
 _STARTER_POLICY = """\
 pools:
   local:
@@ -62,13 +60,10 @@ def open_service(
     settings: Settings | None = None,
 ) -> Iterator[Service]:
     """`policy`, or else `gpus`, is used only if the database has no policy yet."""
-    _prepare_folder(data, replica)
     with ExitStack() as stack:
-        stack.enter_context(_locked(data, fcntl.LOCK_SH if replica else fcntl.LOCK_EX))
+        stack.enter_context(occupied(data, postgres=bool(replica), alone=not replica))
         lease = _open_lease(replica) if replica else None
-        store = stack.enter_context(
-            closing(Store(lease.database if lease else data / _SQLITE_FILE))
-        )
+        store = stack.enter_context(closing(Store(lease.database if lease else data / SQLITE_FILE)))
         site: Site = ThisMachine(data)
         seed_policy(store, site, policy, gpus)
         if replica:
@@ -103,29 +98,8 @@ def _starter_policy(gpus: int | None) -> Policy:
     return Policy.parse(_STARTER_POLICY.format(nodes=nodes), "--gpus")
 
 
-def _prepare_folder(data: Path, replica: Replica | None) -> None:
-    if data.is_file():
-        raise InvalidError(f"{data} is a file; pass --data a folder")
-    data.mkdir(parents=True, exist_ok=True)
-    if not any(data.iterdir()) and data.stat().st_uid == os.geteuid():
-        # Jobs of other Unix users must pass through to their checkpoints, but see nothing.
-        data.chmod(0o711)
-    if replica and (data / _SQLITE_FILE).exists():
-        raise ConflictError(
-            f"{data} has a SQLite database, and nothing copies it to PostgreSQL; "
-            "leave out --database, or pass a new --data"
-        )
-    if not replica and (data / MARK_FILE).exists():
-        raise ConflictError(
-            f"{data} belongs to a PostgreSQL database; pass --database, or a new --data"
-        )
-
-
 def _open_lease(replica: Replica) -> "Lease":
-    if not find_spec("psycopg"):
-        raise InvalidError(
-            "PostgreSQL needs a driver that is not installed; run `pip install 'fairgpu[postgres]'`"
-        )
+    require_extra("postgres")
     from fairgpu.store.lease import Lease
     from fairgpu.store.postgres import Postgres
 
@@ -137,28 +111,8 @@ def _provide_admin_token(service: Service, file: Path, seed: str | None) -> None
     if seed:
         if not service.users.seed_first_admin_token(seed):
             log.warning("the token in %s has been revoked; set it to a new one", SEED)
-        _write_privately(file, seed)
+        write_privately(file, seed)
     elif not file.exists() and (
         token := service.users.issue_first_admin_token(again=service.election is None)
     ):
-        _write_privately(file, token)
-
-
-@contextmanager
-def _locked(data: Path, kind: int) -> Iterator[None]:
-    (data / "server.lock").touch(mode=0o600)
-    with (data / "server.lock").open() as lock:
-        try:
-            fcntl.flock(lock, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConflictError(
-                f"another server is using {data}; stop it, or pass another --data"
-            ) from None
-        yield
-
-
-def _write_privately(path: Path, text: str) -> None:
-    draft = path.with_suffix(f".{os.getpid()}")
-    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(f"{text}\n")
-    draft.replace(path)
+        write_privately(file, token)

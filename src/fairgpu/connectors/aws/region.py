@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fairgpu.connectors.errors import MissingError, SourceError, require_extra
+from fairgpu.connectors.errors import MissingError, SourceError
+from fairgpu.model.extras import require_extra
 from fairgpu.settings.aws import AwsSource, account_of
 
 Reply = dict[str, Any]
@@ -70,7 +71,7 @@ class Region:
 
     @contextmanager
     def _client(self, service: str, operation: str) -> Iterator[Any]:
-        require_extra("aws", "boto3")
+        require_extra("aws", SourceError)
         from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 
         from fairgpu.platforms.aws import aws_client

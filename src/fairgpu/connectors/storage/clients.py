@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from fairgpu.connectors.errors import SourceError, require_extra
+from fairgpu.connectors.errors import SourceError
+from fairgpu.model.extras import require_extra
 from fairgpu.settings.places import Place
 
 _LIBRARIES = {"azure", "botocore", "google", "requests", "urllib3"}
@@ -31,7 +32,7 @@ def reaching(url: str) -> Iterator[None]:
 
 
 def s3_client(place: Place) -> Any:
-    require_extra("aws", "boto3")
+    require_extra("aws", SourceError)
     from fairgpu.platforms.aws import aws_client
 
     return aws_client("s3", region=place.region, role=place.role, endpoint=place.endpoint)
@@ -39,7 +40,7 @@ def s3_client(place: Place) -> Any:
 
 def gcs_bucket(place: Place) -> Any:
     """Google's credentials are never sent to another endpoint."""
-    require_extra("gcs", "google.cloud.storage")
+    require_extra("gcs", SourceError)
     from google.auth import default, impersonated_credentials
     from google.auth.credentials import AnonymousCredentials
     from google.cloud.storage import Client
@@ -57,8 +58,7 @@ def gcs_bucket(place: Place) -> Any:
 
 def azure_container(place: Place, key: SecretStr | None = None) -> Any:
     """`key` is the account's key or a shared access signature."""
-    require_extra("azure", "azure.storage.blob")
-    require_extra("azure", "azure.identity")
+    require_extra("azure", SourceError)
     from azure.identity import DefaultAzureCredential, ManagedIdentityCredential
     from azure.storage.blob import ContainerClient
 

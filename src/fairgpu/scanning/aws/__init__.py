@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fairgpu.connectors.aws.region import regions
 from fairgpu.connectors.aws.resources import Type
-from fairgpu.connectors.errors import require_extra
+from fairgpu.connectors.errors import SourceError
+from fairgpu.model.extras import require_extra
 from fairgpu.model.findings import Kind
 from fairgpu.scanning.aws import endpoints, functions, notebooks, pipelines
 from fairgpu.scanning.aws.visit import Visit
@@ -24,7 +25,7 @@ def examine(survey: Survey, report: Report) -> None:
     source = survey.brief.sources.aws
     if source is None:
         return
-    require_extra("aws", "boto3")
+    require_extra("aws", SourceError)
     visits = [Visit(region, survey.brief) for region in regions(source)]
     with ThreadPoolExecutor(_REGIONS_AT_ONCE) as pool:
         for found in pool.map(_examine_region, filter(Visit.is_wanted, visits)):

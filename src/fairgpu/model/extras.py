@@ -1,0 +1,44 @@
+"""The optional libraries, and how to install one that is missing."""
+
+import shlex
+import sys
+from importlib.util import find_spec
+
+from fairgpu.model.errors import FairgpuError, InvalidError
+
+MODULES = {
+    "aws": ("boto3",),
+    "azure": ("azure.identity", "azure.storage.blob"),
+    "gcs": ("google.cloud.storage",),
+    "kubernetes": ("lightkube",),
+    "oidc": ("authlib", "joserfc"),
+    "parquet": ("pyarrow",),
+    "postgres": ("psycopg",),
+}
+
+
+def require_extra(extra: str, failure: type[FairgpuError] = InvalidError) -> None:
+    if not all(map(_is_installed, MODULES[extra])):
+        raise failure(f"the extra fairgpu[{extra}] is not installed; run `{_command(extra)}`")
+
+
+def _command(extra: str) -> str:
+    """It names the libraries, never fairgpu: on an index, that name may be anyone's package.
+
+    So it also works when the clone or wheel is gone, and cannot upgrade a running server.
+    """
+    from importlib.metadata import requires
+
+    listed = (line.partition(";") for line in requires("fairgpu") or ())
+    wanted = [name.strip() for name, _, marker in listed if extra in shlex.split(marker)]
+    installer = [sys.executable, "-m", "pip", "install"]
+    if not _is_installed("pip"):
+        installer = ["uv", "pip", "install", "--python", sys.executable]
+    return shlex.join([*installer, *wanted])
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
