@@ -95,7 +95,7 @@ class Comparison:
 @dataclass(frozen=True, kw_only=True)
 class Preview:
     id: str
-    owner: str
+    user: str
     created_at: datetime
     last: str
     revision: int

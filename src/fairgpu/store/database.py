@@ -11,6 +11,7 @@ from fairgpu.store.anomalies import Anomalies
 from fairgpu.store.bills import Bills
 from fairgpu.store.budgets import BudgetHistory, DatedChanges, Deliveries
 from fairgpu.store.cases import Cases
+from fairgpu.store.clock import Clock
 from fairgpu.store.coordination import Changes, Leadership
 from fairgpu.store.demand import Demand
 from fairgpu.store.exemptions import Exemptions
@@ -46,13 +47,17 @@ R = TypeVar("R", bound=Repository)
 
 
 class _Lazy(Generic[R]):
-    """A repository, made when it is asked for: most transactions use one or two."""
+    """A repository, made when it is first asked for: most transactions use one or two."""
 
     def __init__(self, kind: type[R]) -> None:
         self._kind = kind
 
+    def __set_name__(self, owner: object, name: str) -> None:
+        self._name = name
+
     def __get__(self, transaction: "Transaction", owner: object) -> R:
-        return self._kind(transaction.connection)
+        repository = vars(transaction)[self._name] = self._kind(transaction.connection)
+        return repository
 
 
 class Transaction:
@@ -68,6 +73,7 @@ class Transaction:
 
     changes = _Lazy(Changes)
     leadership = _Lazy(Leadership)
+    clock = _Lazy(Clock)
 
     users = _Lazy(Users)
     tokens = _Lazy(Tokens)
@@ -131,7 +137,8 @@ class Store:
     def write(self) -> Iterator[Transaction]:
         """What it wrote is on disk when the block ends."""
         with self._database.write() as connection:
-            yield Transaction(connection)
+            yield (transaction := Transaction(connection))
+        transaction.audit.announce()
 
     def close(self) -> None:
         self._database.close()

@@ -17,7 +17,7 @@ from fairgpu.service.context import Context, parse_id
 from fairgpu.service.costs.tallying import tally
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord
-from fairgpu.zombies.traffic_days import once
+from fairgpu.zombies.traffic.days import once
 
 _UTC = Calendar("UTC")
 

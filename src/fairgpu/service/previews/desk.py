@@ -107,7 +107,7 @@ def _check_room(transaction: Transaction, user: UserRecord) -> None:
 def _view(preview: PreviewRecord) -> Preview:
     return Preview(
         id=str(preview.id),
-        owner=preview.owner,
+        user=preview.owner,
         created_at=to_datetime(preview.created_at),
         last=format_duration(preview.span),
         revision=preview.revision,
