@@ -472,6 +472,7 @@ def upgrade() -> None:
     op.create_table(
         "access_keys",
         sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=True),
         sa.Column("seed", sa.Text(), nullable=True),
@@ -479,6 +480,7 @@ def upgrade() -> None:
         sa.Column("revoked_at", sa.BigInteger(), nullable=True),
         sa.ForeignKeyConstraint(["owner"], ["users.name"], name=op.f("fk_access_keys_owner")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_access_keys")),
+        sa.UniqueConstraint("digest", name=op.f("uq_access_keys_digest")),
     )
     op.create_table(
         "bill_charges",
@@ -541,6 +543,7 @@ def upgrade() -> None:
         sa.Column("subject", sa.Text(), nullable=False),
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("admin_by_group", sa.Boolean(), nullable=False),
+        sa.Column("vouched_at", sa.BigInteger(), nullable=True),
         sa.ForeignKeyConstraint(["owner"], ["users.name"], name=op.f("fk_identities_owner")),
         sa.PrimaryKeyConstraint("issuer", "subject", name=op.f("pk_identities")),
         sa.UniqueConstraint("owner", name=op.f("uq_identities_owner")),
