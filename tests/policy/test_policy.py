@@ -41,7 +41,7 @@ def budgets(accounts, capacity=8, head=HEAD, pool="p"):
         ("  a: {members: [ana luis]}", 'policy.yaml:4: in "members", "ana luis" cannot name a'),
         ('  a: {managers: ["*"]}', 'policy.yaml:4: in "managers", "*" cannot name a user'),
         ("  a: {required_labels: [cost centre]}", '"cost centre" cannot name a label'),
-        ('  a: {labels: {team: "\\udcff"}}', 'policy.yaml:4: in "team", the value of a label'),
+        ('  a: {labels: {team: "\\e"}}', 'policy.yaml:4: in "team", the value of a label'),
         ("  a: {}\nscheduling: {grace: soon}", 'policy.yaml:5: in "grace", "soon" is not a'),
         ("  a: &a {accounts: {b: *a}}", "nests too deeply"),
         ("", 'policy.yaml:3: "accounts" is missing'),

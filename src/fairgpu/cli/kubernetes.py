@@ -12,7 +12,7 @@ from typer import Argument, Option
 from fairgpu.cli.output import plain, say
 from fairgpu.client.full import FullClient
 from fairgpu.model.errors import InvalidError
-from fairgpu.model.text import decode
+from fairgpu.model.text import document_from, read_document
 
 if TYPE_CHECKING:
     from fairgpu.formats.drafts import Draft
@@ -67,11 +67,10 @@ def kueue(
         raise InvalidError(f"there is nothing to import; name a file, or pipe in `{KUBECTL}`")
     objects = KueueObjects()
     for file in files or [Path("-")]:
-        piped = str(file) == "-"
-        name, content = (
-            ("stdin", sys.stdin.buffer.read()) if piped else (str(file), file.read_bytes())
-        )
-        objects.read(decode(content, name), name)
+        if str(file) == "-":
+            objects.read(document_from(sys.stdin.buffer, "stdin"), "stdin")
+        else:
+            objects.read(read_document(file), str(file))
     _print_draft(draft_policy(objects))
 
 

@@ -14,7 +14,7 @@ from fairgpu.client.budgets import BudgetsClient
 from fairgpu.client.full import FullClient
 from fairgpu.model.divisions import Divided, Restoration
 from fairgpu.model.previews import PreviewRequest
-from fairgpu.model.text import decode
+from fairgpu.model.text import read_document
 from fairgpu.model.views import PolicyChange
 
 app = typer.Typer()
@@ -41,7 +41,7 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Put a policy file in force, and show what changes."""
-    source = decode(file.read_bytes(), str(file))
+    source = read_document(file)
     if span := span_to_preview(preview, last):
         run_preview(PreviewRequest(source=source, name=str(file), last=span), as_json)
         return

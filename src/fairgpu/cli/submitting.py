@@ -12,7 +12,8 @@ from fairgpu.cli.output import say
 from fairgpu.client.client import Client
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.jobs import JobState
-from fairgpu.model.text import decode, parse_pairs
+from fairgpu.model.nesting import check_json
+from fairgpu.model.text import parse_pairs, read_document
 from fairgpu.model.views import Job
 
 app = typer.Typer()
@@ -105,8 +106,10 @@ def submit(
 
 
 def _read_request(file: Path) -> dict[str, Any]:
+    text = read_document(file)
+    check_json(text.encode(), str(file))
     try:
-        request = json.loads(decode(file.read_bytes(), str(file)))
+        request = json.loads(text)
     except json.JSONDecodeError as error:
         raise InvalidError(f"{file}:{error.lineno}: this is not JSON: {error.msg}") from None
     if not isinstance(request, dict):

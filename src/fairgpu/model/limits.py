@@ -28,6 +28,9 @@ MOST_GROWTH = 500
 ALWAYS_UNPACKED = 32 * MIB
 LONGEST_TABLE_LINE = 4 * MIB
 LONGEST_LOG_LINE = 128 * KIB
+UNPACKS_TOO_FAR = f"it unpacks to over {MOST_GROWTH} times its size; save it without compression"
+
+_UNITS = ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "bytes"))
 
 
 def most_unpacked(size: int) -> int:
@@ -37,6 +40,3 @@ def most_unpacked(size: int) -> int:
 def format_limit(size: int) -> str:
     unit, name = next(each for each in _UNITS if size % each[0] == 0)
     return f"{size // unit} {name}"
-
-
-_UNITS = ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "bytes"))

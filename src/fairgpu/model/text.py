@@ -1,9 +1,12 @@
 """Small forms of text that several doors read."""
 
 from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
 from unicodedata import category
 
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.limits import LARGEST_DOCUMENT, format_limit
 
 
 def parse_pairs(pairs: Iterable[str], what: str) -> dict[str, str]:
@@ -13,6 +16,18 @@ def parse_pairs(pairs: Iterable[str], what: str) -> dict[str, str]:
         if not (name and equals):
             raise InvalidError(f'"{pair}" is not {what}; write it as NAME=VALUE')
     return values
+
+
+def read_document(path: Path) -> str:
+    with path.open("rb") as file:
+        return document_from(file, str(path))
+
+
+def document_from(stream: BinaryIO, name: str) -> str:
+    if len(content := stream.read(LARGEST_DOCUMENT + 1)) > LARGEST_DOCUMENT:
+        most = format_limit(LARGEST_DOCUMENT)
+        raise InvalidError(f"{name} is over {most}; check that it is the right file")
+    return decode(content, name)
 
 
 def decode(content: bytes, name: str) -> str:

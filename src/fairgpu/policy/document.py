@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 import yaml
 
 from fairgpu.model.errors import InvalidError
+from fairgpu.policy.expansion import first_excess
 
 Location = tuple[str | int, ...]
-MAX_VALUES = 500_000
-"""Counted after aliases are expanded."""
-MAX_NESTING = 100
 
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _TYPED = {f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "bool")}
 _TYPED_KEY = "pod_template"
@@ -31,29 +30,41 @@ class Document:
 
     @classmethod
     def parse(cls, source: str, name: str) -> "Document":
-        document = cls(name)
-        source = source.translate(_PLAIN_SPACES)
-        try:
-            root = yaml.compose(source, Loader=yaml.SafeLoader)
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise document._syntax_fault(source, line, error.problem) from None
-        except yaml.reader.ReaderError as error:
-            line = source.count("\n", 0, error.position) + 1
-            raise document._fault(line, "there is a control character here; remove it") from None
-        except RecursionError:
-            raise document._fault(1, "the file nests too deeply; flatten it") from None
-        except (ValueError, OverflowError):
-            line = source.count("\n", 0, max(0, source.find("\\U"))) + 1
-            raise document._fault(line, "a \\U escape names no character; remove it") from None
-        if root is not None:
+        first, *others = cls.parse_all(source, name) or [cls(name)]
+        if others:
+            raise InvalidError(
+                others[0].point_at((), 'a second document starts here; remove "---"')
+            )
+        return first
+
+    @classmethod
+    def parse_all(cls, source: str, name: str) -> list["Document"]:
+        """Those that are not empty."""
+        documents = []
+        for root in cls(name)._compose(source.translate(_PLAIN_SPACES)):
+            document = cls(name)
             document.data = document._convert(root, ())
-        return document
+            documents.append(document)
+        return documents
 
     def point_at(self, location: Location, message: str) -> str:
         while location and location not in self._lines:
             location = location[:-1]
         return f"{self.name}:{self._lines.get(location, 1)}: {message}"
+
+    def _compose(self, source: str) -> list[yaml.Node]:
+        if control := yaml.reader.Reader.NON_PRINTABLE.search(source):
+            line = source.count("\n", 0, control.start()) + 1
+            raise self._fault(line, "there is a control character here; remove it")
+        try:
+            if excess := first_excess(yaml.parse(source, _LOADER)):
+                raise self._fault(*excess)
+            return [root for root in yaml.compose_all(source, _LOADER) if root.tag != _NULL]
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise self._syntax_fault(source, line, error.problem) from None
+        except (ValueError, OverflowError):
+            raise self._fault(1, "an escape names no character; remove it") from None
 
     def _fault(self, line: int, message: str) -> InvalidError:
         return InvalidError(f"{self.name}:{line}: {message}")
@@ -64,20 +75,18 @@ class Document:
             cause = "this line is a Markdown code fence; remove the fences"
         elif "\t" in text.partition("#")[0]:
             cause = "this line has a tab; use spaces"
+        elif "Unicode character escape" in str(problem):
+            return self._fault(line, "a \\U escape names no character; remove it")
         else:
             cause = f"{problem}; check the indentation, colons and quotes"
         return self._fault(line, f"not valid YAML: {cause}")
 
-    def _convert(self, node: yaml.Node, location: Location, depth: int = 0) -> object:
+    def _convert(self, node: yaml.Node, location: Location) -> object:
         line = self._lines.setdefault(location, node.start_mark.line + 1)
-        if len(self._lines) > MAX_VALUES or depth > MAX_NESTING:
-            raise self._fault(
-                line, "the file nests too deeply or expands too far; use fewer aliases"
-            )
         if isinstance(node, yaml.MappingNode):
-            return self._convert_mapping(node, location, depth)
+            return self._convert_mapping(node, location)
         if isinstance(node, yaml.SequenceNode):
-            return [self._convert(v, (*location, i), depth + 1) for i, v in enumerate(node.value)]
+            return [self._convert(v, (*location, i)) for i, v in enumerate(node.value)]
         self.spans[location] = node.start_mark.index, node.end_mark.index
         if node.tag in _TYPED and _TYPED_KEY in location[::2]:
             return self._typed(node, line)
@@ -89,25 +98,24 @@ class Document:
         except (ValueError, LookupError):
             raise self._fault(line, f'"{node.value}" does not suit its tag; quote it') from None
 
-    def _convert_mapping(
-        self, node: yaml.MappingNode, location: Location, depth: int
-    ) -> dict[str, object]:
+    def _convert_mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, object]:
         values: dict[str, object] = {}
         merged: dict[str, object] = {}
         for key, value in node.value:
-            line, here = key.start_mark.line + 1, (*location, str(key.value))
+            line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
                 raise self._fault(line, "a key must be a plain name")
+            here = (*location, key.value)
             if key.value in values:
                 first = f"is already set on line {self._lines[here]}"
                 raise self._fault(line, f'"{key.value}" {first}; remove one of the two')
             self._lines[here] = line
-            converted = self._convert(value, here, depth + 1)
+            converted = self._convert(value, here)
             if key.tag != _MERGE:
                 values[key.value] = converted
                 continue
             for defaults in converted if isinstance(converted, list) else [converted]:
                 if not isinstance(defaults, dict):
                     raise self._fault(line, '"<<" needs an alias of a mapping')
-                merged = defaults | merged
+                merged |= {name: each for name, each in defaults.items() if name not in merged}
         return merged | values

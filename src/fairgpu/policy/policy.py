@@ -10,7 +10,8 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 
 from fairgpu.model.errors import ForbiddenError, InvalidError, suggest
-from fairgpu.model.text import decode
+from fairgpu.model.limits import DEEPEST_ACCOUNT
+from fairgpu.model.text import read_document
 from fairgpu.policy.document import Document, Location
 from fairgpu.policy.mistakes import describe
 from fairgpu.policy.schema import (
@@ -80,6 +81,7 @@ class Policy:
         except ValidationError as error:
             raise InvalidError(describe(error, document, PolicyFile)) from None
         policy = cls(source, file, dict(_flatten(file.accounts, "")), document)
+        policy._check_depth()
         policy._check_pool_names()
         policy._check_local_pools_apart()
         policy._check_owners_of_bills()
@@ -89,7 +91,7 @@ class Policy:
 
     @classmethod
     def read(cls, path: Path) -> "Policy":
-        return cls.parse(decode(path.read_bytes(), str(path)), str(path))
+        return cls.parse(read_document(path), str(path))
 
     @property
     def pools(self) -> dict[str, PoolSection]:
@@ -208,6 +210,12 @@ class Policy:
     def _down_to(self, path: str) -> list[AccountSection]:
         """An account that was removed is still governed by the ancestors that remain."""
         return [self.accounts[above] for above in lineage(path) if above in self.accounts]
+
+    def _check_depth(self) -> None:
+        for path in self.accounts:
+            if path.count("/") >= DEEPEST_ACCOUNT:
+                message = f"accounts nest over {DEEPEST_ACCOUNT} deep here; flatten the tree"
+                raise self.mistake(account_keys(path), message)
 
     def _check_pool_names(self) -> None:
         for path, account in self.accounts.items():

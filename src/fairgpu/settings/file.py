@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import SecretStr, ValidationError
 
 from fairgpu.model.errors import InvalidError
-from fairgpu.model.text import decode
+from fairgpu.model.text import read_document
 from fairgpu.policy.document import Document, Location
 from fairgpu.policy.fields import Section
 from fairgpu.policy.mistakes import describe
@@ -59,7 +59,7 @@ class Settings(Section):
 
     @classmethod
     def read(cls, path: Path) -> "Settings":
-        return cls.parse(decode(path.read_bytes(), str(path)), str(path))
+        return cls.parse(read_document(path), str(path))
 
 
 def _expanded(value: object, at: Location, document: Document) -> object:

@@ -10,7 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 from fairgpu.backends.kubernetes.mirror import Mirror
+from fairgpu.backends.local.supervision.overflow import Overflow
 from fairgpu.backends.protocol import Launch
+from fairgpu.model.limits import LARGEST_LOG, LOG_TAIL
 from fairgpu.platforms.kubernetes import pods
 from fairgpu.platforms.kubernetes.api import Api, ApiError
 from fairgpu.platforms.kubernetes.kinds import NODES
@@ -37,6 +39,7 @@ class Spool:
         self._folder, self._api, self._mirror = folder, api, mirror
         self._lock = threading.Lock()
         self._following: dict[int, list[threading.Thread]] = {}
+        self._overflows: dict[int, Overflow] = {}
 
     def read(self, job: int, offset: int, limit: int) -> bytes:
         with suppress(FileNotFoundError), self._path(job, "log").open("rb") as file:
@@ -62,6 +65,10 @@ class Spool:
             for thread in threads:
                 thread.join(max(0, deadline - time.monotonic()))
             self.collect(launch, members)
+        with self._lock, suppress(OSError):
+            if overflow := self._overflows.pop(launch.run.job, None):
+                with self._path(launch.run.job, "log").open("ab") as file:
+                    file.write(overflow.rest())
 
     def _can_tell(self, pod: Json) -> bool:
         """Asking a kubelet that is away would only hold up the caller."""
@@ -101,7 +108,9 @@ class Spool:
                 return
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self._path(job, "log").open("ab") as file:
-                file.writelines(prefix + text + b"\n" for text in new)
+                fresh = Overflow(file.tell(), LARGEST_LOG, LOG_TAIL)
+                overflow = self._overflows.setdefault(job, fresh)
+                file.writelines(overflow.passed(prefix + text + b"\n") for text in new)
             draft = self._path(job, "new")
             draft.write_text(json.dumps(positions | {uid: lines[-1][0]}))
             draft.replace(self._path(job, "json"))

@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 from fairgpu.backends.sagemaker.api import Api, RefusedError, ThrottledError
+from fairgpu.model.limits import LARGEST_LOG, format_limit
 
 GROUP = "/aws/sagemaker/TrainingJobs"
 MOST_SPOOLS = 64
@@ -65,6 +66,8 @@ class _Spool:
 
     def fetch_page(self, api: Api, streams: list[str]) -> bool:
         """One of each instance's stream, merged by time. False once they have no more."""
+        if self.size >= LARGEST_LOG:
+            return False
         tokens, lines = dict(self._tokens), list[tuple[int, str]]()
         for stream in streams:
             after = {"nextToken": tokens[stream]} if stream in tokens else {}
@@ -76,6 +79,9 @@ class _Spool:
         self._file.seek(self.size)
         for _, line in sorted(lines, key=lambda line: line[0]):
             self.size += self._file.write(f"{line}\n".encode(errors="replace"))
+        if self.size >= LARGEST_LOG:
+            note = f"this log is over {format_limit(LARGEST_LOG)}; read the rest in {GROUP}"
+            self.size += self._file.write(f"fairgpu: {note}, in CloudWatch Logs\n".encode())
         # A page may be empty before the end, which is marked by the same token coming back.
         more, self._tokens = tokens != self._tokens, tokens
         return more

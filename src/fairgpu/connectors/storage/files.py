@@ -8,17 +8,18 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from fairgpu.connectors.errors import SourceError
 from fairgpu.connectors.storage.clients import gcs_bucket, reaching, s3_client
+from fairgpu.model.limits import LONGEST_LOG_LINE, UNPACKS_TOO_FAR, most_unpacked
 from fairgpu.model.units import to_instant
 from fairgpu.settings.places import Place, Provider
 
 _GZIP = b"\x1f\x8b"
-_LONGEST_LINE = 2**17
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,17 @@ class Files:
         """Unpacked and stripped. A line of absurd length comes in pieces."""
         with self.open(file) as opened:
             stream: Any = opened
+            # A plain log may grow while it is read.
+            room = inf
             if stream.peek(2).startswith(_GZIP):
-                stream = gzip.GzipFile(fileobj=stream)
+                stream, room = gzip.GzipFile(fileobj=stream), most_unpacked(file.size)
             try:
                 with io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
-                    yield from map(str.strip, iter(partial(text.readline, _LONGEST_LINE), ""))
-            except (EOFError, zlib.error):
+                    while line := text.readline(LONGEST_LOG_LINE):
+                        if (room := room - len(line)) < 0:
+                            raise SourceError(f"{file.name}: {UNPACKS_TOO_FAR}")
+                        yield line.strip()
+            except (EOFError, zlib.error, gzip.BadGzipFile):
                 raise SourceError(f"{file.name} is cut short or damaged; replace it") from None
 
     @cached_property

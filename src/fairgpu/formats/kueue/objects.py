@@ -12,8 +12,6 @@ from pydantic.alias_generators import to_camel
 from fairgpu.model.errors import InvalidError
 from fairgpu.policy.document import Document, Location
 
-_SEPARATOR = re.compile(r"^(?:---|\.\.\.)(?=\s|$)", re.MULTILINE)
-_CONTENT = re.compile(r"^\s*[^\s#%]", re.MULTILINE)
 _QUANTITY = re.compile(r"(\d{1,9}(?:\.\d{1,9})?(?:[eE]\d)?)(m|k|Ki|M|)")
 _SCALES: dict[str, Decimal | int] = {
     "m": Decimal("0.001"),
@@ -135,12 +133,8 @@ class KueueObjects:
 
     def read(self, source: str, name: str) -> None:
         """Add the objects of one file: a List, several documents, or both."""
-        source, lines_before = re.sub("\r\n?", "\n", source), 0
-        for text in _SEPARATOR.split(source):
-            if _CONTENT.search(text):
-                document = Document.parse("\n" * lines_before + text, name)
-                self._add(document, document.data, ())
-            lines_before += text.count("\n")
+        for document in Document.parse_all(re.sub("\r\n?", "\n", source), name):
+            self._add(document, document.data, ())
 
     def _add(self, document: Document, thing: object, at: Location, kind: object = None) -> None:
         if not isinstance(thing, dict) or not isinstance(kind := thing.get("kind", kind), str):

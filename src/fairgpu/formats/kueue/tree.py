@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from fairgpu.formats.kueue.objects import ClusterQueue, Cohort, KueueObjects, Resource, count
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.limits import DEEPEST_ACCOUNT
 
 GPU = "nvidia.com/gpu"
-_DEEPEST = 32
 
 
 @dataclass
@@ -48,7 +48,11 @@ def grow(objects: KueueObjects) -> list[Member]:
 
     def attach(member: Member, below: tuple[str, ...]) -> None:
         parent = member.spec.parent
-        if parent in below or len(below) > _DEEPEST:
+        if len(below) >= DEEPEST_ACCOUNT:
+            raise InvalidError(
+                f"Cohorts nest over {DEEPEST_ACCOUNT} deep at {member}; flatten them"
+            )
+        if parent in below:
             chain = " > ".join((*below, parent))
             raise InvalidError(f"the Cohorts {chain} reach no root; correct a parentName")
         if parent and parent not in cohorts:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from fairgpu.formats.tables.header import Header, Layout
-from fairgpu.formats.tables.source import UNPACKS_TOO_FAR, Source, most_unpacked
+from fairgpu.formats.tables.source import Source
 from fairgpu.formats.tables.table import Row, Table
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.limits import UNPACKS_TOO_FAR, most_unpacked
 
 _BATCH = 1024
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.limits import LONGEST_TABLE_LINE, UNPACKS_TOO_FAR, most_unpacked
 
 _HEAD = 4096
 _GZIP = b"\x1f\x8b"
@@ -34,13 +35,6 @@ _MARKS = {
 }
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _MOST_CONTROL = 0.05
-_LONGEST_LINE = 2**22
-_MOST_GROWTH, _ALWAYS_UNPACKED = 500, 2**25
-UNPACKS_TOO_FAR = f"it unpacks to over {_MOST_GROWTH} times its size; save it without compression"
-
-
-def most_unpacked(size: int) -> int:
-    return max(_ALWAYS_UNPACKED, size * _MOST_GROWTH)
 
 
 class Source:
@@ -58,10 +52,10 @@ class Source:
             with ExitStack() as stack:
                 text = self._open_text(stack)
                 room = most_unpacked(len(self._piped or b"") or self._path.stat().st_size)
-                while line := text.readline(_LONGEST_LINE):
+                while line := text.readline(LONGEST_TABLE_LINE):
                     number += 1
                     room -= len(line)
-                    if len(line) == _LONGEST_LINE:
+                    if len(line) == LONGEST_TABLE_LINE:
                         raise self.mistake(number, "this line is far too long; export it again")
                     if room < 0:
                         raise self.mistake(number, UNPACKS_TOO_FAR)

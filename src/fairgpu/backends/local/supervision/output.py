@@ -3,6 +3,8 @@
 import os
 from contextlib import suppress
 
+from .overflow import Overflow
+
 _CHUNK = 65536
 _LARGEST_PIPE = 16 * _CHUNK
 
@@ -10,8 +12,9 @@ _LARGEST_PIPE = 16 * _CHUNK
 class Output:
     """The job gets a pipe, not the log: on a file, `echo > /dev/stderr` would truncate it."""
 
-    def __init__(self, log: str) -> None:
+    def __init__(self, log: str, largest: int = 2**30, tail: int = 2**20) -> None:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._overflow = Overflow(os.fstat(self._log).st_size, largest, tail)
         self.source, self.sink = os.pipe()
         os.set_blocking(self.source, False)
 
@@ -23,7 +26,10 @@ class Output:
         """Bounded, so that a job that never stops printing cannot keep its deadlines away."""
         with suppress(BlockingIOError):
             for _ in range(_LARGEST_PIPE // _CHUNK):
-                self._append(os.read(self.source, _CHUNK))
+                self._append(self._overflow.passed(os.read(self.source, _CHUNK)))
+
+    def finish(self) -> None:
+        self._append(self._overflow.rest())
 
     def note(self, message: str) -> None:
         self._append(f"fairgpu: {message}\n".encode(errors="replace"))
