@@ -44,9 +44,11 @@ class _Office:
                 # News that came while the term was opening had no loop to wake.
                 term.loop.wake()
                 self.settled.set()
-                log.info("this replica leads, in epoch %d", self.mandate.epoch)
+                epoch = self.mandate.epoch
+                fields = {"event": "leading", "epoch": epoch}
+                log.info("this replica leads, in epoch %d", epoch, extra=fields)
                 self._watch(term.loop)
-            log.info("this replica no longer leads")
+            log.info("this replica no longer leads", extra={"event": "following"})
         except Exception as error:
             self.failed = True
             unforeseen = not isinstance(error, FairgpuError)

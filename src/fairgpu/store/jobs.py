@@ -11,7 +11,7 @@ from fairgpu.store.records import JobRecord
 from fairgpu.store.repository import Repository, in_chunks
 from fairgpu.store.tables.core import environments, jobs
 
-_LIVE = jobs.c.state.in_([state for state in JobState if not state.ended])
+LIVE = jobs.c.state.in_([state for state in JobState if not state.ended])
 _PROGRESS = (
     *("state", "reason", "queued_at", "started_at", "ended_at", "runs", "served"),
     *("preemptions", "failures", "losses", "exit_code"),
@@ -26,6 +26,7 @@ _WITH_TASKS = select(jobs).where(
 _BY_KEY = select(jobs).where(
     jobs.c.owner == bindparam("owner"), jobs.c.idempotency_key == bindparam("key")
 )
+_NEWEST = select(func.max(jobs.c.id))
 _SAVE_PROGRESS = update(jobs).where(jobs.c.id == bindparam("job"))
 _ENVIRONMENT = select(environments.c.variables).where(environments.c.job == bindparam("job"))
 _DROP_ENVIRONMENT = delete(environments).where(environments.c.job == bindparam("ended"))
@@ -80,12 +81,21 @@ class Jobs(Repository):
         return sorted((job for chunk in chunks for job in chunk), key=lambda job: job.id)
 
     def live(self) -> list[JobRecord]:
-        return sorted(self._all(JobRecord, select(jobs).where(_LIVE)), key=lambda job: job.id)
+        return sorted(self._all(JobRecord, select(jobs).where(LIVE)), key=lambda job: job.id)
+
+    def newest_id(self) -> int:
+        return self._db.scalar(_NEWEST) or 0
+
+    def live_count(self, owner: str) -> int:
+        """A sweep counts as its tasks."""
+        # As a test of its own, the owner would lead SQLite through all that owner's past jobs.
+        theirs = func.count().filter(jobs.c.owner == owner, jobs.c.array_spec.is_(None))
+        return self._db.scalar(select(theirs).where(LIVE)) or 0
 
     def live_counts(self) -> list[tuple[str, str, int]]:
         """By account and pool."""
         place = (jobs.c.account, jobs.c.pool)
-        query = select(*place, func.count()).where(_LIVE, jobs.c.array_spec.is_(None))
+        query = select(*place, func.count()).where(LIVE, jobs.c.array_spec.is_(None))
         return [(a, p, n) for a, p, n in self._db.execute(query.group_by(*place))]
 
     def page(self, only: JobFilter, before: int | None, limit: int) -> list[JobRecord]:
@@ -162,7 +172,7 @@ class Jobs(Repository):
 
     def _amend(self, job: int, **values: object) -> None:
         family = or_(jobs.c.id == job, jobs.c.sweep == job)
-        self._db.execute(update(jobs).where(family, _LIVE).values(values))
+        self._db.execute(update(jobs).where(family, LIVE).values(values))
 
 
 def _new_row(job: JobRecord) -> dict[str, object]:

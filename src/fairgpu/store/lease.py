@@ -12,7 +12,8 @@ from fairgpu.store.postgres import Postgres
 
 _RESIGNED = "resigned"
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-_LAPSED = f"(renewed_at IS NULL OR renewed_at < {_NOW} - %(length)s)"
+# Or a dead leader's lease would last for as long as the database's clock was set back.
+_LAPSED = f"(renewed_at IS NULL OR abs({_NOW} - renewed_at) > %(length)s)"
 _LEADER = f"SELECT epoch, url FROM leader WHERE NOT {_LAPSED}"
 _TAKE = f"""
     UPDATE leader SET epoch = epoch + 1, url = %(url)s, renewed_at = {_NOW}

@@ -34,7 +34,7 @@ _FORM = "write it like postgresql://user:password@host/name, with any @ in the p
 
 class Postgres:
     def __init__(self, url: str) -> None:
-        address = _parse(url)
+        address = parse_url(url)
         self.name = f"the database {address.database or ''} at {address.host or 'a local socket'}"
         self.replica = f"fairgpu-{secrets.token_hex(6)}"
         """The name under which PostgreSQL lists this server's sessions."""
@@ -74,7 +74,7 @@ class Postgres:
         return psycopg.connect(*arguments, **options)
 
     def failure(self, error: BaseException | None) -> UnavailableError:
-        return UnavailableError(f"{self.name} failed: {_first_line(error)}")
+        return UnavailableError(f"{self.name} failed: {first_line(error)}")
 
     def close(self) -> None:
         self._engine.dispose()
@@ -86,7 +86,7 @@ class Postgres:
                 connection.exec_driver_sql(begin)
                 yield connection
         except exc.DataError as error:
-            cause = _first_line(error.orig)
+            cause = first_line(error.orig)
             raise InvalidError(f"a value does not fit the database: {cause}; change it") from None
         except (exc.OperationalError, exc.InternalError) as error:
             raise self.failure(error.orig) from None
@@ -106,7 +106,7 @@ class Postgres:
                     )
                 migrate(connection, self.name)
         except exc.DBAPIError as error:
-            cause = _first_line(error.orig)
+            cause = first_line(error.orig)
             raise UnavailableError(f"{self.name} cannot be opened: {cause}; {remedy}") from None
 
 
@@ -122,7 +122,7 @@ def _configure(connection: psycopg.Connection[Any], _: object) -> None:
     connection.execute(_SESSION)
 
 
-def _parse(url: str) -> URL:
+def parse_url(url: str) -> URL:
     """No message quotes the URL: in a malformed one, any part may be the password."""
     try:
         address = make_url(url.strip())
@@ -134,6 +134,6 @@ def _parse(url: str) -> URL:
     return address.set(drivername="postgresql+psycopg", query={**_NETWORK, **address.query})
 
 
-def _first_line(error: BaseException | None) -> str:
+def first_line(error: BaseException | None) -> str:
     """Later lines may quote a row, and so a job's environment."""
     return " ".join(str(error).partition("\n")[0].split())

@@ -1,5 +1,6 @@
 """The default database: one file, for one server."""
 
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -51,7 +52,16 @@ class Sqlite:
                 connection.exec_driver_sql(begin)
                 yield connection
         except OperationalError as error:
-            raise UnavailableError(f"the database failed: {error.orig}") from error
+            raise UnavailableError(f"the database failed: {_explained(error.orig)}") from error
+
+
+def _explained(error: BaseException | None) -> str:
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_FULL:
+            return "the server's disk is full; an admin must make room in its data folder"
+        case sqlite3.SQLITE_IOERR:
+            return "the server's disk cannot be used; an admin must check it, or make room on it"
+    return str(error)
 
 
 def _configure(connection: Any, _: object) -> None:

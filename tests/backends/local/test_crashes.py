@@ -4,12 +4,15 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from unittest.mock import Mock, call
 
 import psutil
 import pytest
 
 from fairgpu.backends.local.layout import Layout
-from fairgpu.backends.local.supervision.folder import Placement
+from fairgpu.backends.local.supervision.folder import End, Ending, Placement
+from fairgpu.backends.local.supervision.supervisor import record_patiently
 from fairgpu.backends.protocol import Deferred, Lost
 from fairgpu.model.jobs import RunId
 from fairgpu.model.units import HOUR
@@ -114,6 +117,26 @@ def test_a_full_disk_defers_the_run_and_costs_no_card(local, monkeypatch):
         patch.setattr(os, "mkfifo", refuse)
         assert "No space left" in local.end(local.start(gpus=4)).detail
     local.output("true", gpus=4)
+
+
+def test_a_run_can_end_on_a_disk_where_no_room_can_be_kept(monkeypatch):
+    folder, refusals = Mock(), [OSError(errno.ENOSPC, "No space left on device")] * 2
+    folder.record_end.side_effect = [*refusals, None]
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    record_patiently(folder, end := End(Ending.EXITED, code=7))
+    assert folder.record_end.mock_calls == [call(end)] * 3
+
+
+def test_a_run_that_a_crash_kept_from_being_forgotten_is_cleared_away(local, data):
+    recorded, unrecorded = local.launch("true"), local.launch("exit 7")
+    for launch in (recorded, unrecorded):
+        local.backend.start(launch)
+        local.end(launch.run)
+    stray = local.start_ready()
+    local.reopen()
+    local.backend.resume([unrecorded])
+    kept = {f"{run.job}.{run.number}" for run in (unrecorded.run, stray)}
+    assert {path.name for path in (data / "runs").iterdir()} == kept
 
 
 def test_forgotten_runs_leave_no_file_or_descriptor(local, data):

@@ -72,9 +72,9 @@ def test_a_relative_data_folder_works(open_local, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("fields", "code", "words"),
     [
-        ({"command": ["pyhton"]}, 127, 'command "pyhton" not found'),
-        ({"command": ["/etc/passwd"]}, 126, 'cannot run "/etc/passwd": Permission denied'),
-        ({"directory": "/no/such/place"}, 126, 'cannot enter "/no/such/place"'),
+        ({"command": ["pyhton"]}, 127, "its command was not found"),
+        ({"command": ["/etc/passwd"]}, 126, "cannot run its command: Permission denied"),
+        ({"directory": "/no/such/place"}, 126, "cannot enter its directory"),
         ({"environment": {"BAD": "a\0b"}}, 126, "malformed"),
         ({"unix_user": "no-such-user"}, 126, 'no Unix user "no-such-user"'),
         ({"unix_user": "root"}, 126, "root's rights"),
@@ -85,7 +85,14 @@ def test_a_run_that_cannot_start_says_why_in_its_report_and_log(local, fields, c
     end = local.end(run)
     assert end.code == code
     assert words in end.detail
-    assert local.log(run) == f"fairgpu: {end.detail}\n"
+    assert local.log(run).endswith(f"fairgpu: {end.detail}\n")
+
+
+@pytest.mark.parametrize("fields", [{"command": ["/secret-plan"]}, {"directory": "/secret-plan"}])
+def test_only_the_log_names_what_kept_a_run_from_starting(local, fields):
+    run = local.start(**fields)
+    assert "secret-plan" not in local.end(run).detail
+    assert '"/secret-plan"' in local.log(run)
 
 
 def test_standard_input_is_empty(local):

@@ -1,10 +1,11 @@
 """The local backend: one node, whose truth is on disk so that any server can take it over."""
 
+import logging
 import os
 import socket
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -25,6 +26,8 @@ from fairgpu.backends.protocol import Launch, NodesChanged, Report, Reporter, St
 from fairgpu.model.jobs import RunId
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.units import SECOND, plural, wall_clock
+
+log = logging.getLogger(__name__)
 
 _MIB = 2**20
 _REMEMBERED = 10_000
@@ -74,6 +77,14 @@ class LocalBackend:
 
     def nodes(self) -> list[NodeInfo]:
         return [replace(self._node, foreign=self._cards.foreign)]
+
+    def resume(self, runs: Iterable[Launch]) -> None:
+        """A crash may have come between the commit of a run's end and `forget`."""
+        on_record = {launch.run for launch in runs}
+        for run, placement in self._layout.placements():
+            over = placement.pool == self._pool and run not in on_record
+            if over and self._layout.folder(run).end():
+                self._layout.remove(run)
 
     def start(self, launch: Launch) -> None:
         run = launch.run
@@ -155,13 +166,15 @@ class LocalBackend:
             return _Placed(cards, self._layout.create(run, placement))
         except OSError as error:
             self._cards.release(run)
-            return self._end_unstarted(run, Ending.DEFERRED, f"it could not be recorded: {error}")
+            detail = f"the server could not record it: {error.strerror}"
+            log.error("runs cannot start in %s: %s", self._layout.runs, error.strerror)
+            return self._end_unstarted(run, Ending.DEFERRED, detail)
 
     def _end_unstarted(self, run: RunId, kind: Ending, detail: str) -> End:
         """The record keeps a `start` that comes later from starting it after all."""
-        end = End(kind, wall_clock(), detail)
+        end = End(kind, detail).stamped()
         with suppress(OSError):
-            self._layout.create_ended(run, end)
+            self._layout.create_ended(run, Placement(self._pool, end.at, []), end)
         return end
 
     def _hand_over(self, launch: Launch, placed: _Placed) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.backends.local.strays import close_shell, kill_strays
-from fairgpu.backends.local.supervision.folder import End, Ending, RunFolder, now
+from fairgpu.backends.local.supervision.folder import End, Ending, RunFolder
 from fairgpu.backends.protocol import Deferred, Exited, Interruption, Lost
 from fairgpu.model.jobs import RunId
 
@@ -32,9 +32,9 @@ def end_of(folder: RunFolder) -> Future[End]:
 def as_report(run: RunId, end: End) -> Exited | Lost | Deferred:
     match end.kind:
         case Ending.EXITED:
-            return Exited(run, end.at, end.code, _interruption(end), end.detail)
+            return Exited(run, end.instant, end.code, _interruption(end), end.detail)
         case Ending.LOST:
-            return Lost(run, end.at, end.detail or "")
+            return Lost(run, end.instant, end.detail or "")
         case Ending.DEFERRED:
             return Deferred(run, end.detail or "")
 
@@ -67,9 +67,9 @@ def _settle(folder: RunFolder) -> End:
     """Stand in for a supervisor that left no word."""
     if folder.was_started():
         kill_strays(folder)
-        end = End(Ending.LOST, now(), "its supervisor was killed, or the machine restarted")
+        end = End(Ending.LOST, "its supervisor was killed, or the machine restarted").stamped()
     else:
-        end = End(Ending.DEFERRED, now(), "no supervisor could be started for it")
+        end = End(Ending.DEFERRED, "no supervisor could be started for it").stamped()
     with suppress(OSError):
         folder.record_end(end)
     return end

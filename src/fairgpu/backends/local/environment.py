@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fairgpu.backends.local.layout import Layout
 from fairgpu.backends.local.supervision.plan import Plan
 from fairgpu.backends.protocol import Launch
+from fairgpu.model.limits import LARGEST_LOG, LOG_TAIL
 from fairgpu.model.units import SECOND
 
 
@@ -12,6 +13,8 @@ def plan_for(launch: Launch, cards: Sequence[int], layout: Layout) -> Plan:
     return Plan(
         folder=str(layout.folder(launch.run).path),
         log=str(layout.log(launch.run.job)),
+        largest_log=LARGEST_LOG,
+        log_tail=LOG_TAIL,
         checkpoints=str(layout.checkpoints(launch.run.job)),
         command=list(launch.command),
         directory=launch.directory,

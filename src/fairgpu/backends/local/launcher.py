@@ -1,5 +1,6 @@
 """The server's handle on the launcher, which spares each run the start of an interpreter."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -7,9 +8,12 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from fairgpu.backends.local.layout import Lease
 from fairgpu.backends.local.supervision.plan import Plan
+
+log = logging.getLogger(__name__)
 
 _PROGRAM = (
     "import sys; sys.path.append(sys.argv[1]); import supervision.forking as fairgpu_supervisor; "
@@ -64,8 +68,16 @@ def _start_process() -> tuple[subprocess.Popen[bytes], socket.socket]:
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROGRAM, Path(__file__).parent],
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             cwd="/",
             env={name: os.environ[name] for name in _INTERPRETER_NEEDS if name in os.environ},
             start_new_session=True,
         )
+    threading.Thread(target=_relay, args=(process.stderr,), name="launcher", daemon=True).start()
     return process, ours
+
+
+def _relay(complaints: IO[bytes]) -> None:
+    with complaints:
+        for line in complaints:
+            log.error("the launcher says: %s", line.decode(errors="replace").rstrip())

@@ -35,11 +35,11 @@ class Lease(NamedTuple):
 class Layout:
     def __init__(self, data: Path) -> None:
         data = data.resolve()
-        self._runs = data / "runs"
+        self.runs = data / "runs"
         self._logs = data / "logs"
         self._checkpoints = data / "checkpoints"
         data.mkdir(_PASSABLE, parents=True, exist_ok=True)
-        _make_folder(self._runs, _PASSABLE)
+        _make_folder(self.runs, _PASSABLE)
         _make_folder(self._logs, _PRIVATE)
         _make_folder(self._checkpoints, _PASSABLE)
 
@@ -50,10 +50,10 @@ class Layout:
         return self._checkpoints / str(job)
 
     def folder(self, run: RunId) -> RunFolder:
-        return RunFolder(self._runs / f"{run.job}.{run.number}")
+        return RunFolder(self.runs / f"{run.job}.{run.number}")
 
     def placements(self) -> Iterator[tuple[RunId, Placement]]:
-        for path in self._runs.iterdir():
+        for path in self.runs.iterdir():
             name = re.fullmatch(r"(\d+)\.(\d+)", path.name)
             if name and (placement := RunFolder(path).placement()):
                 yield RunId(int(name[1]), int(name[2])), placement
@@ -64,14 +64,16 @@ class Layout:
                 lock = draft.lock()
                 on_failure.callback(os.close, lock)
                 draft.record_placement(placement)
+                draft.keep_room_for_end()
                 os.mkfifo(draft.control, 0o600)
                 control = os.open(draft.control, os.O_RDWR | os.O_NONBLOCK)
                 on_failure.callback(os.close, control)
             on_failure.pop_all()
         return Lease(lock, control)
 
-    def create_ended(self, run: RunId, end: End) -> None:
+    def create_ended(self, run: RunId, placement: Placement, end: End) -> None:
         with self._drafting(run) as draft:
+            draft.record_placement(placement)
             draft.record_end(end)
 
     def remove(self, run: RunId) -> None:
@@ -87,8 +89,12 @@ class Layout:
         if draft.exists():
             shutil.rmtree(draft)
         _make_folder(draft, _PASSABLE)
-        yield RunFolder(draft)
-        draft.rename(path)
+        try:
+            yield RunFolder(draft)
+            draft.rename(path)
+        except OSError:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
 
 
 def _make_folder(path: Path, mode: int) -> None:

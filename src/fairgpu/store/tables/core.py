@@ -26,6 +26,14 @@ leader = Table(
     Column("renewed_at", BigInteger),
 )
 
+# One row: the leader's wall clock less its uptime, by which a step of the clock is noticed.
+clock = Table(
+    "clock",
+    metadata,
+    Column("boot", Text, primary_key=True),
+    required("zero", BigInteger),
+)
+
 revisions = Table(
     "policy_revisions",
     metadata,

@@ -4,26 +4,29 @@
       placement     the pool and the cards
       control       a FIFO that carries stop requests to the supervisor
       supervisor    its process id, written before anything is started
-      end           how the run ended
+      end           how the run ended; `end.new` keeps room for it, in case the disk fills
       inbox/        the stop file
 
 The job's user owns `inbox` and nothing else, so nothing in `inbox` is ever read or followed.
 Nothing is synced: after a power cut, a record that cannot be read counts as missing.
 """
 
+import errno
 import fcntl
 import json
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from . import clock
 from .stopping import StopRequest
 
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _Record = TypeVar("_Record")
+_BLOCK = 4096
 
 
 class Placement(NamedTuple):
@@ -40,16 +43,24 @@ class Ending(StrEnum):
 
 class End(NamedTuple):
     kind: Ending
-    at: int
     detail: str | None = None
     code: int = 0
     warned: bool = False
     noticed: bool = False
     """The job got a signal, or had said that it looks for the warning."""
+    at: int = 0
+    boot: str = ""
+    uptime: int = 0
 
+    def stamped(self) -> "End":
+        """As of now."""
+        return self._replace(at=clock.now(), boot=clock.boot(), uptime=clock.uptime())
 
-def now() -> int:
-    return time.time_ns() // 1_000_000
+    @property
+    def instant(self) -> int:
+        """By the clock as it is now, which may have stepped since."""
+        at = clock.zero() + self.uptime if self.boot == clock.boot() else self.at
+        return at if abs(at - self.at) >= clock.SMALLEST_STEP else self.at
 
 
 class RunFolder:
@@ -79,7 +90,15 @@ class RunFolder:
 
     def record_supervisor(self) -> None:
         """Fails for all but the first, so that a run cannot start twice."""
-        self._write("supervisor", {"pid": os.getpid()}, os.O_EXCL)
+        try:
+            self._write("supervisor", {"pid": os.getpid()}, os.O_EXCL)
+        except OSError as error:
+            if error.errno in DISK_FULL:
+                (self.path / "supervisor").unlink(missing_ok=True)
+            raise
+
+    def keep_room_for_end(self) -> None:
+        self._write("end.new", None, 0)
 
     def was_started(self) -> bool:
         return (self.path / "supervisor").exists()
@@ -89,7 +108,7 @@ class RunFolder:
         return end and end._replace(kind=Ending(end.kind))
 
     def record_end(self, end: End) -> None:
-        self._write("end.new", end._asdict(), os.O_TRUNC)
+        self._write("end.new", end._asdict(), 0)
         (self.path / "end.new").replace(self.path / "end")
 
     def lock(self) -> int:
@@ -140,8 +159,7 @@ class RunFolder:
             return None
 
     def _write(self, name: str, fields: object, flags: int) -> None:
+        """A record is padded, so that another can be written over it without needing room."""
         descriptor = os.open(self.path / name, os.O_WRONLY | os.O_CREAT | flags, 0o600)
-        try:
-            os.write(descriptor, json.dumps(fields).encode())
-        finally:
-            os.close(descriptor)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(json.dumps(fields).encode().ljust(_BLOCK))

@@ -9,11 +9,13 @@ import gc
 import os
 import signal
 import socket
+import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from . import clock
 from .folder import RunFolder
 from .identity import own_identity
 from .plan import Plan
@@ -27,6 +29,7 @@ def serve() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # Load the user database's libraries once, and keep the collector from copying shared pages.
     own_identity()
+    clock.boot()
     gc.freeze()
     while descriptors := socket.recv_fds(server, 1, 3)[1]:
         if os.fork() == 0:
@@ -50,6 +53,10 @@ def _become_supervisor(lock: int, control: int, channel: int) -> NoReturn:
         os.set_inheritable(lock, False)
         os.set_inheritable(control, False)
         _accept(control, channel).run()
+    except EOFError:
+        pass  # The server went away before it had sent the plan, and the next one defers the run.
+    except OSError as error:
+        print(f"a supervisor failed: {error.strerror}", file=sys.stderr, flush=True)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -60,7 +67,7 @@ def _accept(control: int, channel: int) -> Supervisor:
     received = b""
     while not received.endswith(b"\n"):
         if not (part := os.read(channel, 65536)):
-            raise EOFError("the server went away before it had sent the plan")
+            raise EOFError
         received += part
     plan = Plan.decode(received)
     folder = RunFolder(Path(plan.folder))

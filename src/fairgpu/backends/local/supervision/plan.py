@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 class Plan(NamedTuple):
     folder: str
     log: str
+    largest_log: int
+    log_tail: int
     checkpoints: str
     command: list[str]
     directory: str | None

@@ -18,9 +18,11 @@ _LONGEST_COMPLAINT = 500
 
 
 class _StartError(Exception):
-    def __init__(self, detail: str, code: int = CANNOT_RUN) -> None:
+    """Every user sees the detail, so the name of what is at fault goes only to the job's log."""
+
+    def __init__(self, culprit: str, detail: str, code: int = CANNOT_RUN) -> None:
         super().__init__(detail)
-        self.code = code
+        self.culprit, self.code = culprit, code
 
 
 def environments(plan: Plan, user: Identity) -> list[dict[str, str]]:
@@ -49,6 +51,7 @@ def spawn(
     except Exception as error:
         if isinstance(error, _StartError):
             code = error.code
+            os.write(2, f"fairgpu: cannot use {error.culprit}\n".encode(errors="replace"))
         os.write(complaints, str(error).encode(errors="replace")[:_LONGEST_COMPLAINT] + b"\n")
     finally:
         os._exit(code)
@@ -84,8 +87,9 @@ def _enter(directory: str, user: Identity) -> None:
         os.chdir(directory)
     except OSError as error:
         raise _StartError(
-            f'cannot enter "{directory}" as "{user.name}": {error.strerror}; '
-            "submit from a directory that this user can reach on the server's machine"
+            f'the directory "{directory}"',
+            f'cannot enter its directory as "{user.name}": {error.strerror}; '
+            "submit from a directory that this user can reach on the server's machine",
         ) from None
 
 
@@ -95,11 +99,13 @@ def _execute(command: list[str], environment: dict[str, str]) -> NoReturn:
         os.execve(program, command, environment)
     except OSError as error:
         raise _StartError(
-            f'cannot run "{command[0]}": {error.strerror}; '
-            "check that it is executable, and the #! line if it is a script"
+            f'the command "{command[0]}"',
+            f"cannot run its command: {error.strerror}; "
+            "check that it is executable, and the #! line if it is a script",
         ) from None
     except ValueError as error:
-        raise _StartError(f"the command or its environment is malformed: {error}") from None
+        detail = f"the command or its environment is malformed: {error}"
+        raise _StartError(f'the command "{command[0]}"', detail) from None
 
 
 def _look_up(name: str, search_path: str) -> str:
@@ -110,4 +116,5 @@ def _look_up(name: str, search_path: str) -> str:
     for place in places:
         if os.access(place, os.F_OK):
             return place
-    raise _StartError(f'command "{name}" not found; check its name and the job\'s PATH', NOT_FOUND)
+    detail = "its command was not found; check the name, and the job's PATH"
+    raise _StartError(f'the command "{name}"', detail, NOT_FOUND)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from math import inf
 from pathlib import Path
 
-from .folder import End, Ending, RunFolder, now
+from .folder import DISK_FULL, End, Ending, RunFolder
 from .identity import RefusedUserError, identity_of, own_identity
 from .output import Output
 from .plan import Plan
@@ -20,6 +20,7 @@ _AFTER_FAILURE = StopRequest(grace=10, warn=False)
 _RECHECK = 0.05
 """Only a child's death wakes us, so we look again for whatever else should be dying."""
 _LONGEST_SLEEP = 3600.0
+_RETRY = 1.0
 
 
 class Supervisor:
@@ -27,7 +28,7 @@ class Supervisor:
         self._plan = plan
         self._folder = folder
         self._control = control
-        self._output = Output(plan.log)
+        self._output = Output(plan.log, plan.largest_log, plan.log_tail)
         self._tree = ProcessTree()
         self._wakeups = _wake_on_child_exit()
         self._complaints, self._complaints_sink = os.pipe()
@@ -46,15 +47,18 @@ class Supervisor:
         except RefusedUserError as error:
             self._conclude(CANNOT_RUN, str(error))
         except OSError as error:
+            if error.errno in DISK_FULL and not self._replicas:
+                self._end = End(Ending.DEFERRED, "the server's disk is full")
             self._conclude(CANNOT_RUN, f"the server's machine could not start the run: {error}")
         while not self._tree.is_empty():
             self._sleep(self._send_due_signals())
             self._reap()
         self._output.copy()
+        self._output.finish()
         assert self._end is not None
         if self._end.detail:
             self._output.note(self._end.detail)
-        self._folder.record_end(self._end._replace(at=now()))
+        record_patiently(self._folder, self._end.stamped())
 
     def _start(self) -> None:
         plan = self._plan
@@ -116,7 +120,7 @@ class Supervisor:
         if self._end is not None:
             return
         noticed = self._warned and (self._terminated or self._folder.is_watched())
-        self._end = End(Ending.EXITED, now(), detail, code, self._warned, noticed)
+        self._end = End(Ending.EXITED, detail, code, self._warned, noticed)
         # In a stop, the first replica to have saved must not shorten the others' grace.
         if self._replicas and not self._warned:
             self._stop(_AFTER_FAILURE)
@@ -125,6 +129,17 @@ class Supervisor:
         self._folder.warn()
         self._warned = True
         self._deadlines = self._deadlines.tightened(request, time.monotonic())
+
+
+def record_patiently(folder: RunFolder, end: End) -> None:
+    """Where files are copied on write, as on ZFS, no room can be kept: then wait for some."""
+    while True:
+        try:
+            return folder.record_end(end)
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+        time.sleep(_RETRY)
 
 
 def _wake_on_child_exit() -> int:
