@@ -6,13 +6,12 @@ from fastapi import FastAPI
 
 from fairgpu.admission.webhook import Webhook
 from fairgpu.api import admission, v1
+from fairgpu.api.limiting import Limiting
 from fairgpu.api.problems import HANDLERS
 from fairgpu.batch.door import install_batch
 from fairgpu.model.errors import UnavailableError
 from fairgpu.service.service import Service
 from fairgpu.web.app import install_console
-
-LARGEST_REQUEST = 8 * 2**20
 
 
 def create_app(service: Service) -> FastAPI:
@@ -21,13 +20,13 @@ def create_app(service: Service) -> FastAPI:
         title="fairgpu",
         version=version("fairgpu"),
         openapi_url="/api/v1/openapi.json",
-        max_body_size=LARGEST_REQUEST,
         docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=HANDLERS,
     )
     app.state.service = service
+    app.add_middleware(Limiting)
     install_batch(app, service)
     app.include_router(admission.router_for(Webhook(service.governance)))
     app.include_router(v1.router)

@@ -12,7 +12,7 @@ from fairgpu.cli.output import say
 from fairgpu.client.client import Client
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.jobs import JobState
-from fairgpu.model.nesting import check_json
+from fairgpu.model.json_extent import check_extent
 from fairgpu.model.text import parse_pairs, read_document
 from fairgpu.model.views import Job
 
@@ -107,7 +107,7 @@ def submit(
 
 def _read_request(file: Path) -> dict[str, Any]:
     text = read_document(file)
-    check_json(text.encode(), str(file))
+    check_extent(text.encode(), str(file))
     try:
         request = json.loads(text)
     except json.JSONDecodeError as error:

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from pydantic import SecretStr, ValidationError
+from pydantic import ValidationError
 
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.text import read_document
@@ -40,8 +40,6 @@ class Sources(Section):
 class Settings(Section):
     url: Url | None = None
     """Where people reach this server, for the links in notices."""
-    key_secret: SecretStr = SecretStr("")
-    """Access keys are derived from it, so that the database alone gives none away."""
     oidc: OidcSettings | None = None
     sources: Sources = Sources()
     notices: NoticeSettings = NoticeSettings()

@@ -10,6 +10,7 @@ from fairgpu.formats.tables.header import Header, Layout
 from fairgpu.formats.tables.source import Source
 from fairgpu.formats.tables.table import Row, Table
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.extras import require_extra
 from fairgpu.model.limits import UNPACKS_TOO_FAR, most_unpacked
 
 _BATCH = 1024
@@ -58,11 +59,9 @@ class ParquetTable(Table):
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        try:
-            from pyarrow import ArrowException, parquet
-        except ImportError:
-            remedy = "run `pip install 'fairgpu[parquet]'`, or save it as CSV"
-            raise InvalidError(f"{self.name}: Parquet needs pyarrow; {remedy}") from None
+        require_extra("parquet")
+        from pyarrow import ArrowException, parquet
+
         try:
             with parquet.ParquetFile(self._path, buffer_size=2**20, pre_buffer=False) as file:
                 yield file

@@ -12,7 +12,7 @@ _LARGEST_PIPE = 16 * _CHUNK
 class Output:
     """The job gets a pipe, not the log: on a file, `echo > /dev/stderr` would truncate it."""
 
-    def __init__(self, log: str, largest: int = 2**30, tail: int = 2**20) -> None:
+    def __init__(self, log: str, largest: int, tail: int) -> None:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._overflow = Overflow(os.fstat(self._log).st_size, largest, tail)
         self.source, self.sink = os.pipe()

@@ -9,7 +9,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
-def check_json(text: bytes, name: str) -> None:
+def check_extent(text: bytes, name: str) -> None:
     # Python's parser would take UTF-16, in which quotes cannot be told by their bytes.
     if b"\0" in text[:4]:
         raise InvalidError(f"{name} is not UTF-8 text; send it as UTF-8")
