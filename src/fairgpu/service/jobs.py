@@ -20,6 +20,7 @@ from fairgpu.policy.policy import Policy
 from fairgpu.scheduling.feasibility import EmptyPool
 from fairgpu.service import access, submission, training
 from fairgpu.service.arrays import ArraySpec
+from fairgpu.service.backlog import Backlog
 from fairgpu.service.budgets.slices import fit_slice
 from fairgpu.service.context import Context, check_text, page_of, parse_cursor, parse_id
 from fairgpu.service.engine.workload import request_for
@@ -46,6 +47,7 @@ class Jobs:
         self._context = context
         self._empty_pools: dict[str, tuple[Policy, object, EmptyPool]] = {}
         self._training_logs = TrainingLogs()
+        self._backlog = Backlog()
 
     def submit(
         self,
@@ -97,6 +99,7 @@ class Jobs:
         job.after = [_awaitable(transaction, other) for other in dict.fromkeys(spec.after)]
         job.idempotency_key, job.spec_digest = key or None, digest
         indexes = ArraySpec.parse(spec.array).indexes if spec.array is not None else []
+        self._backlog.require_room(transaction, user.name, len(indexes) or 1)
         transaction.jobs.add(job, submission.environment_from(spec))
         fit_slice(transaction, job, policy)
         if request:

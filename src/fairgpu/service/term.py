@@ -1,6 +1,7 @@
 """All that runs only on the server that leads, for as long as it does."""
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import partial
 
 from fairgpu.service.chores import Chore, Chores
@@ -9,6 +10,7 @@ from fairgpu.service.engine.loop import Loop
 from fairgpu.service.intake.intake import Intake
 from fairgpu.service.policies import Policies
 from fairgpu.service.pools import Site
+from fairgpu.service.timekeeping import Timekeeper
 from fairgpu.store.database import Store
 
 
@@ -22,12 +24,17 @@ class Term:
         epoch: int,
         chores: Callable[[Loop], Iterable[Chore]],
     ) -> None:
-        self.loop = Loop(partial(Engine, store, policies, site, epoch), clock)
-        self._intake = Intake(store, policies, self.loop, clock)
-        self._chores = Chores(chores(self.loop))
+        keeper = clock if isinstance(clock, Timekeeper) else None
+        keep_time = partial(keeper.catch_up, store) if keeper else lambda: False
+        with ExitStack() as parts:
+            if keeper:
+                parts.callback(keeper.let_go)
+            self.loop = Loop(partial(Engine, store, policies, site, epoch), clock, keep_time)
+            parts.callback(self.loop.close)
+            parts.callback(Intake(store, policies, self.loop, clock).close)
+            parts.callback(Chores(chores(self.loop)).close)
+            self._parts = parts.pop_all()
 
     def close(self) -> None:
         """Jobs run on, and the next leader adopts them."""
-        self._chores.close()
-        self._intake.close()
-        self.loop.close()
+        self._parts.close()

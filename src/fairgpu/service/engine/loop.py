@@ -39,9 +39,14 @@ class EngineAccess(Protocol):
 
 
 class Loop(Stepper):
-    def __init__(self, make_engine: Callable[[Reporter], Engine], clock: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        make_engine: Callable[[Reporter], Engine],
+        clock: Callable[[], int],
+        keep_time: Callable[[], bool],
+    ) -> None:
         self._workers = ThreadPoolExecutor(WORKERS, thread_name_prefix="worker")
-        super().__init__(make_engine, clock, self._workers.submit)
+        super().__init__(make_engine, clock, self._workers.submit, keep_time)
         self._close_steps = 0
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)

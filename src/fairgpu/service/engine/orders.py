@@ -86,6 +86,4 @@ def launch_of(job: JobRecord, run: RunRecord, policy: Policy) -> Launch:
         pod_template=policy.pod_template(job.account) if job.namespace and job.image else {},
         origin=job.origin,
         grace=policy.scheduling.grace,
-        submitted_at=job.submitted_at,
-        started_at=run.started_at,
     )

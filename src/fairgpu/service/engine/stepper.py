@@ -40,12 +40,16 @@ class Stepper:
         make_engine: Callable[[Reporter], Engine],
         clock: Callable[[], int],
         hand_out: Callable[[Task], object],
+        keep_time: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`keep_time` comes before each step, and says whether it has committed a change."""
         self.inbox: SimpleQueue[Message] = SimpleQueue()
-        self._clock, self._hand_out = clock, hand_out
+        self._clock, self._hand_out, self._keep_time = clock, hand_out, keep_time
         self.engine = make_engine(self.inbox.put)
         self.healthy = True
+        self._failure: str | None = None
         try:
+            keep_time()
             self._dispatch(self.engine.step(clock(), []))
         except BaseException:
             self.engine.close()
@@ -67,18 +71,21 @@ class Stepper:
         questions = [m for m in messages if isinstance(m, Question)]
         reports = [m for m in messages if not isinstance(m, Question | Signal)]
         try:
-            changed = len(reports) < len(messages)
+            changed = self._keep_time() or len(reports) < len(messages)
             self._dispatch(self.engine.step(self._clock(), reports, changed=changed))
         except NotLeaderError as error:
             log.warning("scheduling ends here: %s", error)
             return False
         except Exception as error:
-            self.healthy = False
-            log.error("a scheduling step failed: %s", error, exc_info=_is_a_bug(error))
+            if str(error) != self._failure:
+                log.error("a scheduling step failed: %s", error, exc_info=_is_a_bug(error))
+            self.healthy, self._failure = False, str(error)
             for question in questions:
                 question.answer.set_exception(UnavailableError(f"scheduling has stopped: {error}"))
             return True
-        self.healthy = True
+        if not self.healthy:
+            log.info("scheduling has resumed")
+        self.healthy, self._failure = True, None
         for question in questions:
             self._answer(question)
         return True
@@ -106,5 +113,5 @@ def _attempt(task: Task) -> None:
 
 
 def _is_a_bug(error: Exception) -> bool:
-    """An outage names its own cause, and would log the same trace every second."""
+    """An outage names its own cause, and needs no trace."""
     return not isinstance(error, UnavailableError)
