@@ -75,6 +75,12 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "bucket_logs",
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("record", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("source", name=op.f("pk_bucket_logs")),
+    )
+    op.create_table(
         "cases",
         sa.Column("id", _SERIAL, nullable=False),
         sa.Column("record", sa.JSON(), nullable=False),
