@@ -50,6 +50,11 @@ class Lab:
         meanwhile()
         self.service = Service(self.store, self.site)
 
+    def restore(self, backup):
+        self.close()
+        self.store = Store(backup)
+        self.service = Service(self.store, self.site)
+
     def close(self):
         self.service.close()
         self.store.close()

@@ -11,7 +11,8 @@ from fairgpu.backends.sagemaker.requests import request_for
 from fairgpu.model.jobs import Outcome, RunId, Shape
 from fairgpu.model.training import Training
 from fairgpu.policy.policy import Policy
-from tests.sagemaker.lab import ADA, POLICY, Lab
+from tests.sagemaker.lab import ADA, G5, POLICY, Lab
+from tests.servers.snapshots import snapshot
 from tests.servers.training import request
 from tests.waiting import wait_until
 
@@ -165,6 +166,37 @@ def test_an_outage_pauses_the_pool_and_loses_nothing(lab, sagemaker):
     assert [lab.job(job).state for job in (first, second)] == ["running", "queued"]
     sagemaker.errors.clear()
     assert [runs_unblamed(lab, job) for job in (first, second)] == [1, 1]
+
+
+@pytest.mark.parametrize("call", ["Create", "Describe", "Stop"])
+def test_errors_for_one_training_job_hold_up_no_other(lab, sagemaker, call):
+    operation = f"{call}TrainingJob"
+    sagemaker.erring, sagemaker.errors[operation] = "fairgpu-1-", DOWN
+    unlucky = lab.submit()
+    if call == "Stop":
+        sagemaker.of(unlucky)
+        lab.service.jobs.cancel(ADA, unlucky)
+    wait_until(lambda: sagemaker.calls[operation] >= 3)
+    other = lab.submit()
+    sagemaker.of(other).finish()
+    lab.reaches(other, "succeeded")
+    assert outage(lab) is None
+    assert call == "Stop" or "Something broke" in lab.why(unlucky)
+    sagemaker.errors.clear()
+    assert lab.reaches(unlucky, "cancelled" if call == "Stop" else "running").runs == 1
+
+
+def test_a_restored_database_catches_up_with_the_runs_that_it_missed(lab, sagemaker, tmp_path):
+    guest = lab.submit("lab/guest", request(G5, 2))
+    lab.reaches(guest, "running")
+    backup = snapshot(tmp_path / "fairgpu.db", tmp_path / "backup.db")
+    sagemaker.of(lab.submit()).finish()
+    lab.reaches(guest, "running", run=2)
+    unknown = sagemaker.of(lab.submit("lab/guest", request("ml.m5.large")))
+    lab.restore(backup)
+    lab.reaches(guest, "running", run=2)
+    assert lab.service.jobs.runs(guest)[1].training_job == sagemaker.of(guest, 2).arn
+    assert (len(sagemaker.jobs), unknown.status) == (4, "InProgress")
 
 
 def test_with_hundreds_of_jobs_a_poll_is_one_list_and_a_few_descriptions(sagemaker):

@@ -104,6 +104,8 @@ class SageMaker:
         """Otherwise a job is Stopping until its `stopped`."""
         self.errors = {}
         """By operation, or "*": the code and message that it fails with."""
+        self.erring = ""
+        """How the names of the training jobs begin to which `errors` apply."""
         self.lose_replies = Counter()
         """By operation: how many more are carried out, and then answered with an error."""
 
@@ -139,7 +141,8 @@ class SageMaker:
         model = _model(_SERVICES[service]).operation_model(operation)
         with self._lock:
             self.calls[operation] += 1
-            if error := self.errors.get(operation) or self.errors.get("*"):
+            error = self.errors.get(operation) or self.errors.get("*")
+            if error and asked.get("TrainingJobName", "").startswith(self.erring):
                 raise AwsError(*error)
             validate_parameters(asked, model.input_shape)
             answer = getattr(self, f"_{operation}")(asked)

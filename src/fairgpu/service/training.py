@@ -11,11 +11,11 @@ from fairgpu.model.errors import ConflictError, ForbiddenError, InvalidError, su
 from fairgpu.model.training import INSTANCE_TYPE, Training
 from fairgpu.model.units import DAY, SECOND, plural
 from fairgpu.model.views import JobSpec
+from fairgpu.platforms.kubernetes import names
 from fairgpu.policy.policy import Policy
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord, UserRecord
 
-_OURS = "fairgpu.io/"
 _USUAL_RUNTIME, _LONGEST_RUNTIME = 5 * DAY, 28 * DAY
 """What SageMaker allows one training job, by default and at most."""
 
@@ -92,8 +92,9 @@ def training_from(spec: JobSpec, user: UserRecord, job: JobRecord, policy: Polic
     require_role(request["RoleArn"], user, job.account, policy)
     instances = {"InstanceType": instance_type_of(job), "InstanceCount": job.replicas}
     runtime = min(max(job.timeout, _USUAL_RUNTIME), _LONGEST_RUNTIME) // SECOND
-    theirs = [tag for tag in request.get("Tags", ()) if not tag["Key"].lower().startswith(_OURS)]
-    ours = {f"{_OURS}pool": job.pool, f"{_OURS}account": job.account, f"{_OURS}owner": job.owner}
+    tags = request.get("Tags", ())
+    theirs = [tag for tag in tags if not tag["Key"].lower().startswith(names.PREFIX)]
+    ours = {names.POOL: job.pool, names.ACCOUNT: job.account, names.OWNER: job.owner}
     filled = {
         "ResourceConfig": {"VolumeSizeInGB": 30} | request.get("ResourceConfig", {}) | instances,
         "StoppingCondition": request.get("StoppingCondition") or {"MaxRuntimeInSeconds": runtime},

@@ -1,9 +1,10 @@
-"""The few calls to SageMaker, and the three ways in which they fail."""
+"""The few calls to SageMaker, and the ways in which they fail."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from http import HTTPStatus
 from typing import Any
 
 from fairgpu.backends.sagemaker.requests import NAME_PREFIX
@@ -31,6 +32,10 @@ class ThrottledError(UnavailableError):
 
 class OutageError(UnavailableError):
     """AWS does not answer, or does not accept the server. The call may have taken effect."""
+
+
+class InternalError(OutageError):
+    """AWS answers that it has failed, perhaps for this one job alone."""
 
 
 class RefusedError(UnavailableError):
@@ -102,7 +107,9 @@ class Api:
             # Only in creating does a right depend on the job: on its role, keys and tags.
             if code in _ABOUT_THE_JOB or (code in _DENIED and operation.startswith("create")):
                 raise RefusedError(code, message) from None
-            raise OutageError(f"AWS answers {code}: {message}") from None
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            failure = InternalError if status >= HTTPStatus.INTERNAL_SERVER_ERROR else OutageError
+            raise failure(f"AWS answers {code}: {message}") from None
         except ParamValidationError:
             raise RefusedError("ValidationException", "boto3 finds the request invalid") from None
         except BotoCoreError as error:
@@ -141,6 +148,10 @@ class TrainingJobs:
                 step["Status"] for step in found.get("SecondaryStatusTransitions", ())
             ),
         )
+
+    def check(self) -> None:
+        """Raises unless SageMaker answers a question that concerns no job."""
+        self.describe(f"{NAME_PREFIX}none")
 
     def tags(self, arn: str) -> dict[str, str]:
         pages = self._pages("list_tags", ResourceArn=arn)

@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from functools import partial
 
 from fairgpu.backends.protocol import (
     Deferred,
@@ -16,6 +15,7 @@ from fairgpu.backends.protocol import (
 )
 from fairgpu.backends.sagemaker.api import (
     Description,
+    InternalError,
     Listing,
     OutageError,
     RefusedError,
@@ -149,17 +149,21 @@ class SageMakerBackend:
                 self._end_if_never_created(followed)
                 if followed.next_step(self._clock(), self._pool.ready_timeout) is step:
                     needed = True
-                    self._attempt(step, partial(take, followed))
+                    self._attempt(step, take, followed)
             if not needed:
                 self._set_outage(step, None)
 
-    def _attempt(self, step: Step, call: Callable[[], None]) -> None:
+    def _attempt(self, step: Step, take: Callable[[Followed], None], followed: Followed) -> None:
         """An outage lasts until the kind of call that met it works, or is no longer needed."""
         pace = self._paces[step]
         if self._closed or not pace.take(self._clock()):
             return
         try:
-            call()
+            try:
+                take(followed)
+            except InternalError as error:
+                self._api.check()
+                self._failed_alone(step, followed, str(error))
         except UnavailableError as error:
             pace.failed(self._clock())
             if not isinstance(error, ThrottledError):
@@ -167,6 +171,18 @@ class SageMakerBackend:
         else:
             pace.succeeded()
             self._set_outage(step, None)
+
+    def _failed_alone(self, step: Step, followed: Followed, cause: str) -> None:
+        """SageMaker answers for others, so only this run waits."""
+        if followed.refusal != cause:
+            log.warning("job %d: %s", followed.run.job, cause, extra={"job": followed.run.job})
+        followed.looked_at = self._clock()
+        if step is Step.DESCRIBE:
+            followed.refusal, followed.no_look_before = cause, self._next_try(followed)
+        elif step is Step.STOP:
+            followed.refusal, followed.not_before = cause, self._next_try(followed)
+        else:
+            self._create_later(followed, cause)
 
     def _in_turn(self) -> list[Followed]:
         with self._lock:
@@ -215,28 +231,31 @@ class SageMakerBackend:
             followed.may_exist = True
             raise
         except RefusedError as error:
-            self._refused(followed, error, now)
+            self._refused(followed, error)
         else:
-            followed.arn, followed.refusal = arn, None
+            followed.arn, followed.refusal, followed.was_seen_live = arn, None, True
             followed.seen = Description(
                 arn=arn, status=Status.IN_PROGRESS, stage="Starting", created_at=now
             )
             self._tell(followed)
             self._wake.set()
 
-    def _refused(self, followed: Followed, error: RefusedError, now: int) -> None:
-        """While it is tried again it keeps its instances, or a borrower would start in vain."""
+    def _refused(self, followed: Followed, error: RefusedError) -> None:
         if error.name_taken:
             followed.may_exist = followed.stale = True
         elif error.code != "ResourceLimitExceeded":
             detail = f"SageMaker refused it: {error}"
             self._end(followed, Exited(followed.run, NEVER_BILLED, _NOT_STARTED, detail=detail))
         else:
-            followed.refusal = f"a limit of the AWS account is reached: {error}"
-            followed.refused_since = followed.refused_since or now
-            if now - followed.refused_since >= self._pool.ready_timeout:
-                self._end(followed, Deferred(followed.run, followed.refusal))
-            self._try_later(followed)
+            self._create_later(followed, f"a limit of the AWS account is reached: {error}")
+
+    def _create_later(self, followed: Followed, cause: str) -> None:
+        """While it is tried again it keeps its instances, or a borrower would start in vain."""
+        now = self._clock()
+        followed.refusal, followed.refused_since = cause, followed.refused_since or now
+        if now - followed.refused_since >= self._pool.ready_timeout:
+            self._end(followed, Deferred(followed.run, cause))
+        followed.not_before = self._next_try(followed)
 
     def _describe(self, followed: Followed) -> None:
         assert followed.identity is not None
@@ -250,6 +269,7 @@ class SageMakerBackend:
         followed.stale, followed.looked_at = False, now
         if seen:
             followed.arn, followed.seen, followed.refusal = seen.arn, seen, None
+            followed.was_seen_live |= not seen.status.ended
             if seen.status.ended:
                 self._end(followed, followed.ending(seen, now, self._pool.ready_timeout))
             elif seen != before:
@@ -266,7 +286,7 @@ class SageMakerBackend:
             followed.stop_sent = True
         except RefusedError:
             # It has ended or is stopping already, which the next look will show.
-            self._try_later(followed)
+            followed.not_before = self._next_try(followed)
         followed.stale = True
         if followed.stop_sent:
             self._wake.set()
@@ -276,9 +296,9 @@ class SageMakerBackend:
         if followed.stop_wanted and not (followed.arn or followed.stale):
             self._end(followed, Deferred(followed.run, "it was stopped before SageMaker took it"))
 
-    def _try_later(self, followed: Followed) -> None:
-        followed.not_before = self._clock() + backoff(followed.tries, self._pool.poll_every)
+    def _next_try(self, followed: Followed) -> int:
         followed.tries += 1
+        return self._clock() + backoff(followed.tries - 1, self._pool.poll_every)
 
     def _end(self, followed: Followed, end: End) -> None:
         if followed.end is None:

@@ -10,6 +10,7 @@ from fairgpu.backends.protocol import (
     Exited,
     Interruption,
     Launch,
+    Lost,
     Progress,
     Report,
     Started,
@@ -53,10 +54,13 @@ class Followed:
     stop_wanted: bool = False
     stop_sent: bool = False
     refusal: str | None = None
-    """Why SageMaker has not taken it yet."""
+    """Why the last call for it came to nothing."""
     refused_since: int | None = None
     tries: int = 0
     not_before: int = 0
+    """For creating or stopping it."""
+    no_look_before: int = 0
+    was_seen_live: bool = False
     end: End | None = None
     ended_at: int = 0
 
@@ -85,7 +89,7 @@ class Followed:
             if self.stop_wanted or self.end or starved:
                 return Step.STOP
         if self.stale:
-            return Step.DESCRIBE
+            return Step.DESCRIBE if now >= self.no_look_before else None
         wanted = self.launch and not (self.arn or self.end or self.stop_wanted)
         return Step.CREATE if wanted and may_act else None
 
@@ -119,6 +123,9 @@ class Followed:
         # The second holds for a stop that an earlier server sent.
         if not seen.billed_since and (self.stop_sent or now - seen.created_at >= patience):
             return Deferred(self.run, f"SageMaker had no capacity for {format_duration(patience)}")
+        if not self.was_seen_live:
+            # After a restore, it may be fairgpu that stopped it, for a preemption.
+            return Lost(self.run, at, "its training job was stopped while fairgpu was away")
         return Withdrawn(self.run, at, "its training job was stopped outside fairgpu")
 
     def _starved(self, now: int, patience: int) -> bool:

@@ -11,9 +11,10 @@ from fairgpu.model.errors import InvalidError
 from fairgpu.model.jobs import RunId
 from fairgpu.model.text import printable
 from fairgpu.model.training import Training
+from fairgpu.platforms.kubernetes import names
 
 NAME_PREFIX = "fairgpu-"
-MARK_TAG = "fairgpu.io/run"
+MARK_TAG = names.RUN
 _LONGEST_NAME = 63
 _CHECKPOINT_DIR = "/opt/ml/checkpoints"
 _ONE_TYPE = "a pool has instances of one type; give InstanceType and InstanceCount instead"
@@ -50,7 +51,7 @@ def request_for(launch: Launch) -> dict[str, Any]:
     if checkpoints := _checkpoints(launch, training):
         request["CheckpointConfig"] = checkpoints
         ours["FAIRGPU_CHECKPOINT_DIR"] = checkpoints.get("LocalPath", _CHECKPOINT_DIR)
-    tags = tag_list({"fairgpu.io/job": str(run.job), MARK_TAG: mark})
+    tags = tag_list({names.JOB: str(run.job), MARK_TAG: mark})
     return request | {
         "TrainingJobName": name,
         "Environment": {**launch.environment, **ours},
