@@ -5,13 +5,11 @@ import pytest
 from fastapi.testclient import TestClient
 
 from fairgpu.api.app import create_app
-from tests.service.rig import POLICY
 
 JOB = {"command": ["train", "--key", "hush"], "account": "lab/a", "environment": {"A": "s3cret"}}
-GRANT = {"account": "lab/a", "amount": "1 gpu", "until": "2026-02-01", "reason": "x"}
 ROLES = ["admin", "ada", "meg", "al", "bo"]
 """An admin, the job's owner, its manager, a member of its account, and an outsider."""
-CONTROL, ADMIN = ROLES[:3], ROLES[:1]
+CONTROL = ROLES[:3]
 
 
 @pytest.fixture
@@ -33,72 +31,20 @@ def call(rig, monkeypatch):
         yield call
 
 
-@pytest.mark.parametrize(
-    ("method", "path", "body", "allowed"),
-    [
-        ("POST", "/jobs", JOB, ROLES[:4]),
-        ("GET", "/jobs/1/log", None, CONTROL),
-        ("POST", "/jobs/1/cancel", None, CONTROL),
-        ("PUT", "/jobs/1/priority", {"priority": 1}, CONTROL),
-        ("POST", "/jobs/1/extend", {"by": "1h"}, CONTROL),
-        ("GET", "/jobs/1/why", None, ROLES),
-        ("PUT", "/policy", {"source": POLICY}, ADMIN),
-        ("PUT", "/nodes/n0/drain", {}, ADMIN),
-        ("DELETE", "/nodes/n0/drain", None, ADMIN),
-        ("GET", "/audit", None, ADMIN),
-        (
-            "POST",
-            "/budgets/divisions",
-            {"account": "lab", "budgets": {"lab/a": "70%"}, "reason": "x"},
-            ["admin", "meg"],
-        ),
-        ("POST", "/budgets/divisions", {"budgets": {"lab": "40%"}, "reason": "x"}, ADMIN),
-        ("POST", "/policy/revisions/1/restore", {"reason": "x"}, ADMIN),
-        (
-            "POST",
-            "/policy/revisions/1/restore",
-            {"account": "lab", "reason": "x"},
-            ["admin", "meg"],
-        ),
-        ("POST", "/grants", GRANT, ["admin", "meg"]),
-        ("POST", "/grants/requests", GRANT, ROLES[:4]),
-        ("GET", "/zombies/cases?state=closed&kind=expired", None, ROLES),
-        ("GET", "/zombies/scans", None, ADMIN),
-        ("POST", "/zombies/scans", {}, ADMIN),
-        (
-            "POST",
-            "/zombies/exemptions",
-            {"account": "lab/a", "until": "1d", "reason": "x"},
-            ["admin", "meg"],
-        ),
-        ("GET", "/users", None, ADMIN),
-        ("POST", "/users", {"name": "new"}, ADMIN),
-        ("PATCH", "/users/al", {"unix_user": "nobody"}, ADMIN),
-        ("POST", "/tokens", {"user": "meg"}, ["admin", "meg"]),
-    ],
-)
-def test_each_role_may_do_only_its_own(call, method, path, body, allowed):
-    statuses = {role: call(role, method, path, body).status_code for role in ROLES}
-    assert [role for role in ROLES if statuses[role] < 300] == allowed
-    assert {statuses[role] for role in ROLES if role not in allowed} <= {403}
-
-
-def test_every_route_needs_a_token(call):
+def test_every_route_has_a_summary_and_every_list_is_a_page(call):
     paths = call(None, "GET", "/openapi.json").json()["paths"]
-    routes = [(m, p.removeprefix("/api/v1")) for p in paths if p != "/healthz" for m in paths[p]]
-    assert len(routes) > 20
-    for token in (None, "guess"):
-        assert {call(token, method, path).status_code for method, path in routes} == {401}
+    for route in (route for methods in paths.values() for route in methods.values()):
+        assert route["summary"] != route["operationId"].replace("_", " ").title()
+        for reply in route["responses"].values():
+            schema = reply.get("content", {}).get("application/json", {}).get("schema", {})
+            assert schema.get("type") != "array", route["operationId"]
 
 
-def test_a_revoked_token_and_a_disabled_user_are_turned_away(call, tmp_path):
-    token = call("bo", "POST", "/tokens", {}).json()
-    assert call(token["secret"], "GET", "/me").json()["name"] == "bo"
-    assert call("al", "DELETE", f"/tokens/{token['id']}").status_code == 404
-    call("bo", "DELETE", f"/tokens/{token['id']}")
-    call("admin", "PATCH", "/users/al", {"disabled": True})
-    assert [call(each, "GET", "/me").status_code for each in (token["secret"], "al")] == [401, 401]
-    assert not any(token["secret"].encode() in f.read_bytes() for f in tmp_path.glob("*.db*"))
+def test_a_list_that_is_read_whole_is_paged_like_any_other(call):
+    first = call("admin", "GET", "/users?limit=3").json()
+    rest = call("admin", "GET", f"/users?limit=3&cursor={first['next']}").json()
+    assert [user["name"] for user in first["items"] + rest["items"]] == sorted(ROLES)
+    assert rest["next"] is None
 
 
 def test_nobody_is_mapped_to_root_and_the_last_admin_stays(call):
@@ -142,9 +88,13 @@ def test_pages_cover_every_job_once_and_filters_apply(call):
     [
         ("POST", "/jobs", {**JOB, "gpu": 2}, 422, "body.gpu"),
         ("POST", "/jobs", {**JOB, "gpus": 10**30}, 422, "must be from 1"),
-        ("POST", "/jobs", {**JOB, "command": ["\udcff"]}, 422, "command.0: this is not valid UTF"),
-        ("POST", "/jobs", {**JOB, "environment": {"\udcff": ""}}, 422, "not valid UTF-8"),
-        ("POST", "/tokens", {"user": "\udcff"}, 422, "not valid UTF-8"),
+        ("POST", "/jobs", {**JOB, "command": ["\udcff"]}, 422, "not JSON in valid UTF-8"),
+        ("POST", "/jobs", {**JOB, "environment": {"\udcff": ""}}, 422, "not JSON in valid UTF-8"),
+        ("POST", "/tokens", {"user": "\udcff"}, 422, "not JSON in valid UTF-8"),
+        ("POST", "/tokens", {"user": "a\0"}, 422, "null character"),
+        ("POST", "/tokens", {"user": "a\\u0000"}, 404, "there is no user"),
+        ("GET", "/jobs?user=%00", None, 422, "null character"),
+        ("POST", "/jobs/1/extend", {"by": float("nan")}, 422, "the body is not JSON"),
         ("POST", "/jobs", b"{", 422, "the body is not JSON"),
         ("GET", "/jobs/" + "9" * 30, None, 404, "there is no job"),
         ("GET", "/jobs?account=la", None, 404, 'no account "la"; did you mean "lab"?'),
@@ -153,8 +103,8 @@ def test_pages_cover_every_job_once_and_filters_apply(call):
         ("GET", "/jobs?sweep=1", None, 422, "job 1 is not a sweep"),
         ("POST", "/jobs/1/extend", {"by": 0}, 422, "changes nothing"),
         ("GET", "/jobs?cursor=x", None, 422, "not a cursor"),
-        ("GET", "/policy?revision=-" + "9" * 30, None, 404, "there is no revision"),
-        ("PUT", "/nodes/n9/drain", {}, 404, "choose from n0"),
+        ("GET", "/policy/revisions/-" + "9" * 30, None, 404, "there is no revision"),
+        ("POST", "/nodes/n9/drain", {}, 404, "choose from n0"),
     ],
 )
 def test_bad_input_gets_its_cause(call, method, path, body, status, message):

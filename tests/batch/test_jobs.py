@@ -19,7 +19,7 @@ def test_a_job_passes_through_aws_s_states_and_is_an_ordinary_job(queue, site):
     site.sagemaker.first_stage = "Starting"
     asked = {
         "schedulingPriority": 7,
-        "serviceRequestPayload": json.dumps(request(M5, Environment={"SEED": "1"}), indent=1),
+        "serviceRequestPayload": json.dumps(request(M5), indent=1),
         "timeoutConfig": {"attemptDurationSeconds": 600},
         "preemptionConfiguration": {"preemptionRetriesBeforeTermination": 3},
         "retryStrategy": {"attempts": 2, "evaluateOnExit": []},
@@ -121,7 +121,8 @@ def test_only_its_owner_reads_a_job_s_environment(queue, site):
     site.edit({("accounts", queue.name, "members"): [ada], ("execution_roles",): [ROLE]})
     payload = json.dumps(request(M5, Environment={"TOKEN": "hunter2"}))
     job = queue.submit("a", by=as_ada, serviceRequestPayload=payload)
-    assert as_ada.describe_service_job(jobId=job)["serviceRequestPayload"] == payload
+    own = as_ada.describe_service_job(jobId=job)["serviceRequestPayload"]
+    assert json.loads(own) == json.loads(payload)
     assert json.loads(queue.describe(job)["serviceRequestPayload"]) == request(M5)
 
 
@@ -180,9 +181,9 @@ def test_a_bad_submission_is_told_its_cause(queue, batch, refused):
         ({"jobName": "a b"}, "cannot be a name"),
         ({"schedulingPriority": 10_000}, "9999.*schedulingPriority"),
         ({"retryStrategy": {"attempts": 11}}, "retryStrategy.attempts"),
-        ({"tags": {"a": "\0"}}, 'the tag "a" is not valid'),
-        ({"serviceRequestPayload": "{"}, "serviceRequestPayload is not a Create"),
-        ({"serviceRequestPayload": "[" * 5000}, "serviceRequestPayload is not a Create"),
+        ({"tags": {"a": "\n"}}, 'the tag "a" is not valid'),
+        ({"serviceRequestPayload": "{"}, "serviceRequestPayload is not JSON"),
+        ({"serviceRequestPayload": "[" * 5000}, "serviceRequestPayload is not JSON"),
         ({"serviceRequestPayload": "{}"}, "serviceRequestPayload.*ResourceConfig"),
         (payload(RoleArn=None), "Missing required parameter.*RoleArn"),
         (payload(ResourceConfig={"InstanceCount": 1}), "missing required field `InstanceType`"),

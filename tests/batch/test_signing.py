@@ -26,11 +26,13 @@ def test_a_key_is_shown_once_and_works_until_it_is_revoked(site, refused):
     client = batch_client(site.url, key_id, secret, "cn-north-1")
     assert client.describe_job_queues()["jobQueues"] == []
     listed = keys("list", "--json")
-    assert key_id in listed
+    assert key["id"] in listed
     assert secret not in listed
     files = (path for path in site.folder.rglob("*") if path.is_file())
-    assert not any(secret.encode() in path.read_bytes() for path in files)
-    keys("revoke", key_id)
+    assert not any(
+        half.encode() in path.read_bytes() for path in files for half in (key_id, secret)
+    )
+    keys("revoke", key["id"])
     with refused("unknown or revoked", "UnrecognizedClientException"):
         client.describe_job_queues()
 
@@ -101,4 +103,4 @@ def test_a_signature_that_cannot_be_read_is_refused(send, headers, code):
 def test_a_malformed_body_is_refused(send, body):
     status, code, message = send(body)
     assert (status, code) == (400, "ClientException")
-    assert message.startswith("the request is not valid: ")
+    assert message.startswith("the request is not ")

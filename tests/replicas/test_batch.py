@@ -1,3 +1,5 @@
+import pytest
+
 from tests.batch.site import batch_client
 
 
@@ -11,4 +13,13 @@ def test_a_follower_passes_on_a_signed_request(replica):
     batch.untag_resource(resourceArn=arn, tagKeys=["a b"])
     assert batch.list_tags_for_resource(resourceArn=arn)["tags"] == {"c": "2"}
     assert not follower.service.leading
-    assert len(leader.call("GET", "/policy/revisions").json()) == 4
+    assert len(leader.call("GET", "/policy/revisions").json()["items"]) == 4
+
+
+def test_with_no_leader_the_refusal_is_one_that_aws_s_sdks_retry(replica):
+    only = replica(patience=0)
+    key = only.call("POST", "/keys", {}).json()
+    batch = batch_client(only.url, key["access_key_id"], key["secret_access_key"])
+    only.service.election.retire()
+    with pytest.raises(batch.exceptions.ServerException, match="no replica leads"):
+        batch.delete_job_queue(jobQueue="any")

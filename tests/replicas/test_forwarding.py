@@ -19,7 +19,7 @@ def test_a_follower_answers_as_the_leader_does(replica):
         del ours.headers["date"], theirs.headers["date"]
         assert (ours.status_code, ours.content) == (theirs.status_code, theirs.content)
         assert ours.headers == theirs.headers
-    assert "no node" in follower.call("PUT", "/nodes/%2E%2E/drain", {}).json()["detail"]
+    assert "no node" in follower.call("POST", "/nodes/%2E%2E/drain", {}).json()["detail"]
     assert follower.call("GET", "/pools", headers={"Authorization": ""}).status_code == 401
     assert follower.http.get("/healthz").status_code == 200
 
@@ -28,11 +28,11 @@ def test_each_change_through_a_follower_happens_once_and_reaches_the_engine(repl
     _, follower = replica(), replica()
     follower.submit()
     for method, path, body in (
-        ("PUT", "/jobs/1/priority", {"priority": 2}),
+        ("PATCH", "/jobs/1", {"priority": 2}),
         ("POST", "/jobs/1/extend", {"by": "1h"}),
         ("PUT", "/policy", {"source": POLICY.replace("[bo]", "[bea]")}),
-        ("PUT", "/nodes/n0/drain", {}),
-        ("DELETE", "/nodes/n0/drain", None),
+        ("POST", "/nodes/n0/drain", {}),
+        ("POST", "/nodes/n0/undrain", None),
         ("POST", "/jobs/1/cancel", None),
     ):
         assert follower.call(method, path, body).is_success

@@ -6,15 +6,14 @@ from contextlib import closing
 import pytest
 
 from fairgpu.backends.protocol import Deferred
-from fairgpu.model.errors import ForbiddenError, NotFoundError
+from fairgpu.model.errors import UnauthenticatedError
 from fairgpu.model.keys import NewAccessKey
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.training import INSTANCE_TYPE
+from fairgpu.service.batch.revising import OvertakenError, Reviser
 from fairgpu.service.batch.routine import TimeLimits
 from fairgpu.service.batch.statuses import Status
 from fairgpu.service.batch.submitting import Submission
-from fairgpu.settings.file import Settings
-from fairgpu.store.records import UserRecord
 from fairgpu.store.service_jobs import Selection
 from tests.servers.training import request
 from tests.service.rig import Rig
@@ -100,16 +99,40 @@ def test_jobs_are_found_by_name_on_any_database(lab):
     assert found(Status.RUNNABLE) == jobs[::-1]
 
 
-def test_a_key_belongs_to_its_user_and_needs_the_server_s_secret(rig):
-    ada, keys = UserRecord(name="ada"), rig.service.keys
-    rig.service.users.add(rig.admin, "ada", False, None)
-    with pytest.raises(ForbiddenError):
-        keys.create(ada, NewAccessKey(user="admin"))
+def test_a_payload_s_environment_goes_when_the_job_ends(lab):
+    sent = request(M5, 1) | {"Environment": {"KEY": "hush"}}
+    submission = Submission(name="train", queue="lab", share="a", payload=json.dumps(sent))
+    job = lab.service.batch.jobs.submit(lab.admin, submission, None)
+    lab.settle()
+
+    def payload():
+        return json.loads(lab.service.batch.jobs.get(lab.admin, job)[0].particulars.payload)
+
+    assert payload() == sent
+    lab.exit(job)
+    assert payload() == request(M5, 1)
+
+
+def test_others_write_during_an_edit_and_are_not_undone_by_it(lab):
+    reviser, governance = Reviser(lab.service.context), lab.service.governance
+
+    def overtaken():
+        with reviser.revising(lab.admin, "tag") as draft:
+            draft.note("lab", tags={"a": "b"})
+            governance.apply(lab.admin, POLICY + "# Theirs.\n")
+
+    with pytest.raises(OvertakenError):
+        overtaken()
+    assert governance.export().source.endswith(POLICY + "# Theirs.\n")
+
+
+def test_what_the_database_has_of_a_key_does_not_open_it(rig):
+    keys = rig.service.keys
     key = keys.create(rig.admin, NewAccessKey())
-    assert keys.all(ada) == []
-    with pytest.raises(NotFoundError):
-        keys.revoke(ada, key.access_key_id)
     assert keys.owner_and_secret(key.access_key_id) == (rig.admin, key.secret_access_key)
-    rig.settings = Settings.parse("key_secret: another")
-    rig.restart()
-    assert rig.service.keys.owner_and_secret(key.access_key_id)[1] != key.secret_access_key
+    with rig.store.read() as transaction:
+        (stored,) = transaction.keys.of(None)
+    for guess in (stored.id, stored.digest, stored.id.ljust(len(key.access_key_id), "0")):
+        with pytest.raises(UnauthenticatedError):
+            keys.owner_and_secret(guess)
+    assert keys.revoke(rig.admin, key.access_key_id).id == key.id

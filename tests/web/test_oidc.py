@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from fairgpu.api.app import create_app
 from fairgpu.model.errors import InvalidError
+from fairgpu.service.identities import lapse_groups
 from fairgpu.settings.file import Settings
 from tests.servers.oidc import Provider
 from tests.service.rig import Rig
@@ -123,6 +124,25 @@ def test_groups_hold_for_tokens_and_lapse_at_a_later_sign_in(site_with):
     site.sign_in(**ANA)
     assert api.get("/api/v1/users").status_code == 403
     assert "not a member" in submit()
+
+
+def test_groups_lapse_for_one_who_stays_away_and_return_with_them(site_with):
+    site = site_with(admin_groups=["platform"], groups_last="7d")
+
+    def rights_after(duration):
+        site.rig.wait(duration)
+        lapse_groups(site.rig.service.context)
+        ana = site.users()["ana@example.org"]
+        return ana.admin, ana.groups
+
+    for _ in range(2):
+        site.sign_in(**ANA, groups=["platform"])
+        assert rights_after("6d") == (True, ("platform",))
+    assert rights_after("2d") == rights_after("1h") == (False, ())
+    (notice,) = site.rig.service.notices.pending(site.rig.admin)
+    assert (notice.users, "sign in" in notice.subject) == (["ana@example.org"], True)
+    site.sign_in(**ANA, groups=["platform"])
+    assert rights_after("1d") == (True, ("platform",))
 
 
 def test_an_appointed_admin_stays_one_and_a_disabled_user_stays_out(site_with):

@@ -1,17 +1,15 @@
-"""Routes for bills and anomalies."""
+"""Routes for bills."""
 
 from dataclasses import dataclass
-from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 
 from fairgpu.api.dependencies import Caller, TheService
-from fairgpu.costs.calendar import parse_day
-from fairgpu.model.anomalies import Anomaly
+from fairgpu.api.paging import Paging, whole
 from fairgpu.model.bills import Bill, BillImport, BillPart, ImportedBill
-from fairgpu.model.views import Input
+from fairgpu.model.views import Input, Page
 
-router = APIRouter(tags=["costs"])
+router = APIRouter(tags=["bills"])
 
 
 @dataclass
@@ -21,40 +19,35 @@ class NewImport(Input):
     source: str
 
 
-@router.get("/bills")
-def list_bills(service: TheService, user: Caller) -> list[Bill]:
-    return service.bills.listed(user)
+@router.get("/bills", summary="List imported bills")
+def list_bills(service: TheService, user: Caller, paging: Paging) -> Page[Bill]:
+    return paging.of(service.bills.listed(user))
 
 
-@router.delete("/bills/{bill}")
+@router.delete("/bills/{bill}", summary="Remove a bill")
 def remove_bill(service: TheService, user: Caller, bill: str) -> Bill:
     return service.bills.remove(user, bill)
 
 
-@router.post("/bill-imports", status_code=201)
+@router.post("/bill-imports", status_code=201, summary="Begin to import bills")
 def begin_import(service: TheService, user: Caller, new: NewImport) -> BillImport:
     return service.bills.begin(user, new.source)
 
 
-@router.post("/bill-imports/{import_id}/parts", status_code=204)
-def add_to_import(service: TheService, user: Caller, import_id: str, part: BillPart) -> None:
-    service.bills.add(user, import_id, part)
+@router.post(
+    "/bill-imports/{bill_import}/parts", status_code=204, summary="Add a part to an import"
+)
+def add_to_import(service: TheService, user: Caller, bill_import: str, part: BillPart) -> None:
+    service.bills.add(user, bill_import, part)
 
 
-@router.post("/bill-imports/{import_id}/finish")
-def finish_import(service: TheService, user: Caller, import_id: str) -> list[ImportedBill]:
-    return service.bills.finish(user, import_id)
+@router.post(
+    "/bill-imports/{bill_import}/finish", summary="Finish an import, so that its bills count"
+)
+def finish_import(service: TheService, user: Caller, bill_import: str) -> Page[ImportedBill]:
+    return whole(service.bills.finish(user, bill_import))
 
 
-@router.delete("/bill-imports/{import_id}", status_code=204)
-def abandon_import(service: TheService, user: Caller, import_id: str) -> None:
-    service.bills.abandon(user, import_id)
-
-
-@router.get("/costs/anomalies")
-def list_anomalies(
-    service: TheService,
-    start: Annotated[str | None, Query(alias="from")] = None,
-    end: Annotated[str | None, Query(alias="to")] = None,
-) -> list[Anomaly]:
-    return service.anomalies.listed(*(parse_day(day) if day else None for day in (start, end)))
+@router.delete("/bill-imports/{bill_import}", status_code=204, summary="Abandon an import")
+def abandon_import(service: TheService, user: Caller, bill_import: str) -> None:
+    service.bills.abandon(user, bill_import)

@@ -1,31 +1,44 @@
-"""Routes for showback and statements."""
+"""Routes for showback, anomalies and statements."""
 
+from datetime import date
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 
 from fairgpu.api.dependencies import Caller, TheService
+from fairgpu.api.paging import Paging
 from fairgpu.costs.calendar import parse_day, parse_month
 from fairgpu.costs.question import Dimension, Question, parse_filters, parse_grouping
+from fairgpu.model.anomalies import Anomaly
 from fairgpu.model.cost_views import Costs, Statement
+from fairgpu.model.views import Page
 
 router = APIRouter(tags=["costs"])
 
 
-@router.get("/costs")
-def show_costs(
-    service: TheService,
+async def _days(
     start: Annotated[str | None, Query(alias="from", description="The first day.")] = None,
     end: Annotated[str | None, Query(alias="to", description="The first day left out.")] = None,
-    by: Annotated[list[str] | None, Query()] = None,
+) -> tuple[date | None, date | None]:
+    first, after = (None if day is None else parse_day(day) for day in (start, end))
+    return first, after
+
+
+Days = Annotated[tuple[date | None, date | None], Depends(_days)]
+
+
+@router.get("/costs", summary="Show who spent what")
+def get_costs(
+    service: TheService,
+    days: Days,
+    by: Annotated[list[str] | None, Query(description="Each like `account` or `day`.")] = None,
     where: Annotated[list[str] | None, Query(description="Each like `user=ada`.")] = None,
-    depth: Annotated[int | None, Query(ge=1)] = None,
-    limit: Annotated[int | None, Query(ge=1)] = None,
+    depth: Annotated[int | None, Query(ge=1, description="Levels of accounts.")] = None,
+    limit: Annotated[int | None, Query(ge=1, description="The rest make one row.")] = None,
     effective: bool = False,
 ) -> Costs:
     filters = parse_filters(where or ())
-    first, after = (None if day is None else parse_day(day) for day in (start, end))
-    first, after = service.showback.usual_days(first, after, filters.get(Dimension.JOB))
+    first, after = service.showback.usual_days(*days, filters.get(Dimension.JOB))
     question = Question(
         start=first,
         end=after,
@@ -38,11 +51,17 @@ def show_costs(
     return service.showback.show(question)
 
 
-@router.get("/statements/{month}")
+@router.get("/costs/anomalies", summary="List jumps in spend")
+def list_anomalies(service: TheService, days: Days, paging: Paging) -> Page[Anomaly]:
+    """The latest first."""
+    return paging.of(service.anomalies.listed(*days))
+
+
+@router.get("/statements/{month}", summary="Get a month's statement")
 def get_statement(service: TheService, month: str, account: str | None = None) -> Statement:
     return service.statements.get(parse_month(month), account)
 
 
-@router.post("/statements/{month}/close")
+@router.post("/statements/{month}/close", summary="Close a month")
 def close_month(service: TheService, user: Caller, month: str) -> Statement:
     return service.statements.close(user, parse_month(month))

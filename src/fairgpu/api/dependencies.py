@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from fairgpu.model.errors import UnauthenticatedError
 from fairgpu.service.service import Service
 from fairgpu.store.records import UserRecord
 
@@ -20,10 +21,16 @@ TheService = Annotated[Service, Depends(_service)]
 
 
 def authenticate(
-    service: TheService, token: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]
+    request: Request,
+    service: TheService,
+    token: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)],
 ) -> UserRecord:
-    return service.users.authenticate(token.credentials if token else None)
+    if token is None:
+        raise UnauthenticatedError("there is no token; run `fairgpu login`, or set FAIRGPU_TOKEN")
+    with service.throttle.signing_in(request.client.host if request.client else ""):
+        user = service.users.authenticate(token.credentials)
+    service.throttle.count(user.name)
+    return user
 
 
 Caller = Annotated[UserRecord, Depends(authenticate)]
-Limit = Annotated[int, Query(ge=1, le=1000)]

@@ -10,7 +10,9 @@ import httpx
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
+from fairgpu.api.problems import refuse
 from fairgpu.batch.door import FORWARDED_HOST
+from fairgpu.model.errors import UnavailableError
 from fairgpu.service.election import Election
 from fairgpu.store.coordination import Leader, NotLeaderError
 
@@ -70,7 +72,9 @@ class _Forwarder:
                 )
                 deadline = deadline if repeatable else now()
             if now() >= deadline:
-                return JSONResponse({"detail": cause}, 503, {"Retry-After": "1"})
+                response = await refuse(request, UnavailableError(cause))
+                response.headers["Retry-After"] = "1"
+                return response
             await asyncio.sleep(_POLL)
 
     def _copy(self, leader: Leader, request: Request, body: bytes) -> httpx.Request:

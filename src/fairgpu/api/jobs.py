@@ -5,26 +5,31 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
 
-from fairgpu.api.dependencies import Caller, Limit, TheService
+from fairgpu.api.dependencies import Caller, TheService
+from fairgpu.api.paging import Paging, whole
 from fairgpu.model import views
 from fairgpu.model.jobs import JobState
 from fairgpu.model.text import parse_pairs
+from fairgpu.model.views import Page
 from fairgpu.store.jobs import JobFilter
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
+_BYTES = "application/octet-stream"
 
 
 @dataclass
-class PriorityChange(views.Input):
+class JobChange(views.Input):
     priority: int
 
 
 @dataclass
 class Extension(views.Input):
+    """Seconds, or text like "2h"."""
+
     by: float | str
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, summary="Submit a job")
 def submit_job(
     service: TheService,
     user: Caller,
@@ -35,44 +40,48 @@ def submit_job(
     return service.jobs.submit(user, spec, idempotency_key)
 
 
-@router.get("")
+@router.get("", summary="List jobs")
 def list_jobs(
     service: TheService,
     caller: Caller,
+    paging: Paging,
     state: Annotated[list[JobState] | None, Query()] = None,
     account: str | None = None,
     user: str | None = None,
     pool: str | None = None,
     sweep: str | None = None,
     label: Annotated[list[str] | None, Query(description="NAME=VALUE")] = None,
-    cursor: str | None = None,
-    limit: Limit = 100,
-) -> views.Page[views.Job]:
+) -> Page[views.Job]:
     """The newest first. A sweep is one item; pass `sweep` to list its tasks."""
     labels = parse_pairs(label or [], "a label")
     of = service.jobs.sweep_id(sweep) if sweep else None
     only = JobFilter(
         states=state or (), account=account, owner=user, pool=pool, sweep=of, labels=labels
     )
-    return service.jobs.page(caller, only, cursor, limit)
+    return service.jobs.page(caller, only, paging.cursor, paging.limit)
 
 
-@router.get("/{job}")
+@router.get("/{job}", summary="Get a job")
 def get_job(service: TheService, user: Caller, job: str) -> views.Job:
     return service.jobs.get(user, job)
 
 
-@router.get("/{job}/runs")
-def list_runs(service: TheService, job: str) -> list[views.Run]:
-    return service.jobs.runs(job)
+@router.get("/{job}/runs", summary="List a job's runs")
+def list_runs(service: TheService, job: str) -> Page[views.Run]:
+    return whole(service.jobs.runs(job))
 
 
-@router.get("/{job}/why")
+@router.get("/{job}/why", summary="Explain why a job waits or ended")
 def explain_job(service: TheService, job: str) -> views.Why:
     return service.jobs.why(job)
 
 
-@router.get("/{job}/log", response_class=Response)
+@router.get(
+    "/{job}/log",
+    response_class=Response,
+    responses={200: {"content": {_BYTES: {}}}},
+    summary="Read a job's output",
+)
 def read_log(
     service: TheService, user: Caller, job: str, offset: Annotated[int, Query(ge=0, lt=2**40)] = 0
 ) -> Response:
@@ -82,19 +91,19 @@ def read_log(
         "Fairgpu-Log-Complete": str(part.complete).lower(),
         "X-Content-Type-Options": "nosniff",
     }
-    return Response(part.content, media_type="application/octet-stream", headers=headers)
+    return Response(part.content, media_type=_BYTES, headers=headers)
 
 
-@router.post("/{job}/cancel")
+@router.post("/{job}/cancel", summary="Cancel a job")
 def cancel_job(service: TheService, user: Caller, job: str) -> views.Job:
     return service.jobs.cancel(user, job)
 
 
-@router.put("/{job}/priority")
-def set_priority(service: TheService, user: Caller, job: str, change: PriorityChange) -> views.Job:
+@router.patch("/{job}", summary="Change a job's priority")
+def change_job(service: TheService, user: Caller, job: str, change: JobChange) -> views.Job:
     return service.jobs.set_priority(user, job, change.priority)
 
 
-@router.post("/{job}/extend")
-def extend_timeout(service: TheService, user: Caller, job: str, extension: Extension) -> views.Job:
+@router.post("/{job}/extend", summary="Put off a job's timeout")
+def extend_job(service: TheService, user: Caller, job: str, extension: Extension) -> views.Job:
     return service.jobs.extend(user, job, extension.by)

@@ -3,26 +3,28 @@
 from fastapi import APIRouter
 
 from fairgpu.api.dependencies import Caller, TheService
+from fairgpu.api.paging import Paging
 from fairgpu.model.notices import PendingNotice, Preferences, PreferencesChange
+from fairgpu.model.views import Page
 
 router = APIRouter(tags=["notices"])
 
 
-@router.get("/me/preferences")
+@router.get("/me/preferences", summary="Get your preferences")
 def get_preferences(service: TheService, user: Caller) -> Preferences:
     return service.notices.preferences(user)
 
 
-@router.patch("/me/preferences")
+@router.patch("/me/preferences", summary="Change your preferences")
 def change_preferences(service: TheService, user: Caller, change: PreferencesChange) -> Preferences:
     return service.notices.change(user, change)
 
 
-@router.post("/notices/test", status_code=202)
+@router.post("/notices/test", status_code=202, summary="Send yourself a test notice")
 def send_test_notice(service: TheService, user: Caller) -> Preferences:
     return service.notices.send_test(user)
 
 
-@router.get("/notices/pending")
-def list_pending_notices(service: TheService, user: Caller) -> list[PendingNotice]:
-    return service.notices.pending(user)
+@router.get("/notices/pending", summary="List undelivered notices")
+def list_pending_notices(service: TheService, user: Caller, paging: Paging) -> Page[PendingNotice]:
+    return paging.of(service.notices.pending(user))

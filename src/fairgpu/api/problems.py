@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fastapi import Request
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from fairgpu.model.errors import HTTP_STATUS, FairgpuError, InvalidError
+from fairgpu.batch import door
+from fairgpu.model.errors import FairgpuError, InvalidError, status_of
 
 
 @dataclass
@@ -16,24 +17,35 @@ class Problem:
     detail: str
 
 
-async def refuse(_: Request, error: FairgpuError) -> JSONResponse:
-    status = HTTP_STATUS.get(type(error), 500)
+async def refuse(request: Request, error: FairgpuError) -> Response:
+    if request.scope["path"].startswith(door.PREFIX):
+        return door.refusal(error)
+    status = status_of(error)
     detail = str(error).encode(errors="replace").decode()
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     return JSONResponse({"detail": detail}, status, headers)
 
 
-async def refuse_malformed(request: Request, error: RequestValidationError) -> JSONResponse:
+async def refuse_malformed(request: Request, error: RequestValidationError) -> Response:
     """FastAPI's own reply would echo the input, which may hold a job's environment."""
     return await refuse(request, InvalidError("; ".join(map(_describe, error.errors()[:5]))))
+
+
+async def _own_fault(request: Request, _: Exception) -> Response:
+    """The server logs the exception afterwards."""
+    return await refuse(
+        request, FairgpuError("this is a fault in fairgpu; the server's log has more")
+    )
 
 
 def _describe(fault: Mapping[str, Any]) -> str:
     if fault["type"] == "json_invalid":
         return f"the body is not JSON: {fault['ctx']['error']}, at character {fault['loc'][-1]}"
-    not_text = fault["type"] == "string_unicode"
-    cause = "this is not valid UTF-8 text; rename or retype it" if not_text else fault["msg"]
-    return f"{'.'.join(map(str, fault['loc']))}: {cause}"
+    return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
 
 
-HANDLERS: dict[Any, Any] = {FairgpuError: refuse, RequestValidationError: refuse_malformed}
+HANDLERS: dict[Any, Any] = {
+    FairgpuError: refuse,
+    RequestValidationError: refuse_malformed,
+    Exception: _own_fault,
+}

@@ -1,42 +1,39 @@
-"""Routes for forecasts and the weekly report."""
+"""Routes for the weekly report."""
 
 from datetime import date
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Path
 from fastapi.responses import HTMLResponse
 
 from fairgpu.api.dependencies import Caller, TheService
 from fairgpu.costs.calendar import parse_day
-from fairgpu.model.reports import Forecast, Sending, WeeklyReport
+from fairgpu.model.reports import Sending, WeeklyReport
 
-router = APIRouter(tags=["reports"])
+router = APIRouter(prefix="/reports/{week}", tags=["reports"])
 
 
 async def _week(
-    week: Annotated[str | None, Query(description="Any day in it.")] = None,
+    week: Annotated[str, Path(description="Any day in it, or `latest` for the last whole week.")],
 ) -> date | None:
-    return None if week is None else parse_day(week)
+    return None if week == "latest" else parse_day(week)
 
 
 Week = Annotated[date | None, Depends(_week)]
 
 
-@router.get("/forecasts")
-def list_forecasts(service: TheService) -> list[Forecast]:
-    return service.forecasts.all()
-
-
-@router.get("/report")
+@router.get("", summary="Get a week's report")
 def get_report(service: TheService, week: Week) -> WeeklyReport:
     return service.reports.week(week)
 
 
-@router.get("/report.html", response_class=HTMLResponse)
+@router.get(
+    "/document", response_class=HTMLResponse, summary="Get a week's report as one HTML file"
+)
 def get_report_document(service: TheService, week: Week) -> str:
     return service.reports.document(week)
 
 
-@router.post("/report/send")
+@router.post("/send", summary="Send a week's summary to the board")
 def send_report(service: TheService, user: Caller, week: Week) -> Sending:
     return service.reports.send(user, week)

@@ -9,23 +9,23 @@ from fairgpu.model.reviews import ImpactChange, ImpactRecord, Review
 router = APIRouter(tags=["reviews"])
 
 
-@router.post("/previews", status_code=202)
+@router.post("/previews", status_code=202, summary="Start a preview")
 def start_preview(service: TheService, user: Caller, request: PreviewRequest) -> Preview:
     return service.previews.start(user, request)
 
 
-@router.get("/previews/{preview}")
+@router.get("/previews/{preview}", summary="Get a preview")
 def get_preview(service: TheService, user: Caller, preview: str) -> Preview:
     return service.previews.get(user, preview)
 
 
-@router.get("/reviews")
+@router.get("/reviews", summary="Get a period's review")
 def get_review(
     service: TheService, user: Caller, account: str = "", period: str | None = None
 ) -> Review:
     return service.reviews.show(user, account, period)
 
 
-@router.patch("/reviews")
+@router.patch("/reviews", summary="Record goals and results")
 def record_impact(service: TheService, user: Caller, change: ImpactChange) -> ImpactRecord:
     return service.reviews.record(user, change)

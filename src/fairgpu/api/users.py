@@ -1,11 +1,17 @@
-"""Routes for users and tokens."""
+"""Routes for users, and what they sign in with."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
+from fastapi.security import HTTPAuthorizationCredentials
 
-from fairgpu.api.dependencies import Caller, TheService
+from fairgpu.api.dependencies import Caller, TheService, bearer
+from fairgpu.api.paging import Paging
 from fairgpu.model import views
+from fairgpu.model.keys import AccessKey, NewAccessKey
+from fairgpu.model.sessions import SignInLink
+from fairgpu.model.views import Page
 from fairgpu.service.users import user_view
 
 router = APIRouter(tags=["users"])
@@ -33,36 +39,58 @@ class NewToken(views.Input):
     name: str | None = None
 
 
-@router.get("/me")
+@router.get("/me", summary="Get yourself")
 def get_caller(user: Caller) -> views.User:
     return user_view(user)
 
 
-@router.get("/users")
-def list_users(service: TheService, user: Caller) -> list[views.User]:
-    return service.users.all(user)
+@router.post("/me/sign-in-links", status_code=201, summary="Make a link into the console")
+def create_sign_in_link(
+    service: TheService, token: Annotated[HTTPAuthorizationCredentials, Depends(bearer)]
+) -> SignInLink:
+    return service.sessions.link(token.credentials)
 
 
-@router.post("/users", status_code=201)
+@router.get("/users", summary="List users")
+def list_users(service: TheService, user: Caller, paging: Paging) -> Page[views.User]:
+    return paging.of(service.users.all(user))
+
+
+@router.post("/users", status_code=201, summary="Add a user")
 def add_user(service: TheService, user: Caller, new: NewUser) -> views.User:
     return service.users.add(user, **vars(new))
 
 
-@router.patch("/users/{name}")
-def change_user(service: TheService, user: Caller, name: str, change: UserChange) -> views.User:
-    return service.users.change(user, name, **vars(change))
+@router.patch("/users/{user}", summary="Change a user")
+def change_user(service: TheService, caller: Caller, user: str, change: UserChange) -> views.User:
+    return service.users.change(caller, user, **vars(change))
 
 
-@router.get("/tokens")
-def list_tokens(service: TheService, user: Caller) -> list[views.Token]:
-    return service.users.tokens(user)
+@router.get("/tokens", summary="List tokens")
+def list_tokens(service: TheService, user: Caller, paging: Paging) -> Page[views.Token]:
+    return paging.of(service.users.tokens(user))
 
 
-@router.post("/tokens", status_code=201)
+@router.post("/tokens", status_code=201, summary="Make a token")
 def create_token(service: TheService, user: Caller, new: NewToken) -> views.Token:
     return service.users.create_token(user, new.user, new.name)
 
 
-@router.delete("/tokens/{token}")
+@router.delete("/tokens/{token}", summary="Revoke a token")
 def revoke_token(service: TheService, user: Caller, token: str) -> views.Token:
     return service.users.revoke_token(user, token)
+
+
+@router.get("/keys", summary="List access keys")
+def list_keys(service: TheService, user: Caller, paging: Paging) -> Page[AccessKey]:
+    return paging.of(service.keys.all(user))
+
+
+@router.post("/keys", status_code=201, summary="Make an access key")
+def create_key(service: TheService, user: Caller, new: NewAccessKey) -> AccessKey:
+    return service.keys.create(user, new)
+
+
+@router.delete("/keys/{key}", summary="Revoke an access key")
+def revoke_key(service: TheService, user: Caller, key: str) -> AccessKey:
+    return service.keys.revoke(user, key)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from fairgpu.api.dependencies import Caller, Limit, TheService
+from fairgpu.api.dependencies import Caller, TheService
+from fairgpu.api.paging import Paging, whole
 from fairgpu.model.cases import (
     CaseDetail,
     CaseState,
@@ -39,66 +40,65 @@ class ScanRequest(Input):
     checks: list[str] = field(default_factory=list)
 
 
-@router.get("/cases")
+@router.get("/cases", summary="List cases")
 def list_cases(
     service: TheService,
+    paging: Paging,
     state: Annotated[list[CaseState] | None, Query()] = None,
     kind: Annotated[list[Kind] | None, Query()] = None,
     account: str | None = None,
     owner: str | None = None,
     namespace: str | None = None,
-    cursor: str | None = None,
-    limit: Limit = 100,
 ) -> Page[CaseView]:
     """The newest first. Closed cases are left out unless `state` asks for them."""
     only = CaseFilter(
         states=state or (), kinds=kind or (), account=account, owner=owner, namespace=namespace
     )
-    return service.zombies.page(only, cursor, limit)
+    return service.zombies.page(only, paging.cursor, paging.limit)
 
 
-@router.get("/cases/{case}")
+@router.get("/cases/{case}", summary="Get a case")
 def get_case(service: TheService, case: str) -> CaseDetail:
     return service.zombies.get(case)
 
 
-@router.post("/cases/{case}/claim")
+@router.post("/cases/{case}/claim", summary="Claim a case until a date")
 def claim_case(service: TheService, user: Caller, case: str, claim: CaseClaim) -> CaseDetail:
     return service.zombies.claim(user, case, claim.until, claim.reason)
 
 
-@router.post("/cases/{case}/renew")
+@router.post("/cases/{case}/renew", summary="Put off a resource's expiry")
 def renew_case(service: TheService, user: Caller, case: str, renewal: Renewal) -> CaseDetail:
     return service.zombies.renew(user, case, renewal.until)
 
 
-@router.post("/cases/{case}/undo", status_code=202)
+@router.post("/cases/{case}/undo", status_code=202, summary="Undo a case's actions")
 def undo_case(service: TheService, user: Caller, case: str) -> CaseDetail:
     """The case is `undoing` until the resource is back."""
     return service.zombies.undo(user, case)
 
 
-@router.get("/exemptions")
-def list_exemptions(service: TheService) -> list[ExemptionView]:
-    return service.zombies.exemptions.all()
+@router.get("/exemptions", summary="List exemptions")
+def list_exemptions(service: TheService, paging: Paging) -> Page[ExemptionView]:
+    return paging.of(service.zombies.exemptions.all())
 
 
-@router.post("/exemptions", status_code=201)
+@router.post("/exemptions", status_code=201, summary="Add an exemption")
 def add_exemption(service: TheService, user: Caller, spec: ExemptionSpec) -> ExemptionView:
     return service.zombies.exemptions.add(user, spec)
 
 
-@router.delete("/exemptions/{exemption}")
+@router.delete("/exemptions/{exemption}", summary="Remove an exemption")
 def remove_exemption(service: TheService, user: Caller, exemption: str) -> ExemptionView:
     return service.zombies.exemptions.remove(user, exemption)
 
 
-@router.get("/scans")
-def list_scans(service: TheService, user: Caller) -> list[ScanView]:
-    return service.zombies.scans(user)
+@router.get("/scans", summary="List each check's last scan")
+def list_scans(service: TheService, user: Caller) -> Page[ScanView]:
+    return whole(service.zombies.scans(user))
 
 
-@router.post("/scans", status_code=202)
-def request_scan(service: TheService, user: Caller, request: ScanRequest) -> list[ScanView]:
+@router.post("/scans", status_code=202, summary="Scan now")
+def request_scan(service: TheService, user: Caller, request: ScanRequest) -> Page[ScanView]:
     """With no `checks`, all of them."""
-    return service.zombies.request_scan(user, request.checks)
+    return whole(service.zombies.request_scan(user, request.checks))

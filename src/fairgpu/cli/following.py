@@ -25,6 +25,8 @@ def follow_log(client: Client, job: Job) -> None:
 
 
 def _warn_of_timeout(job: Job, done: threading.Event) -> None:
+    if job.timeout_seconds is None:
+        return
     pause = max(0.25, min(_LONGEST_PAUSE, job.timeout_seconds / _LOOKS_PER_TIMEOUT))
     warned_of = None
     while not done.wait(pause):

@@ -16,7 +16,7 @@ from fairgpu.client.client import Client
 from fairgpu.model.errors import ForbiddenError, NotFoundError
 from fairgpu.model.jobs import JobState
 from fairgpu.model.text import parse_pairs
-from fairgpu.model.units import LONGEST_DURATION, SECOND, format_memory, plural
+from fairgpu.model.units import format_memory, plural
 from fairgpu.model.views import Job, Run
 
 app = typer.Typer()
@@ -162,7 +162,7 @@ def extend(job: JobId, by: Annotated[str, Argument(metavar="DURATION")]) -> None
 
 def _timeout(job: Job) -> str:
     limit = job.timeout_seconds
-    return "no timeout" if limit * SECOND >= LONGEST_DURATION else f"a timeout of {seconds(limit)}"
+    return "no timeout" if limit is None else f"a timeout of {seconds(limit)}"
 
 
 def _gpus(job: Job) -> str:

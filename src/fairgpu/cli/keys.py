@@ -21,7 +21,7 @@ def list_keys(as_json: AsJson = False) -> None:
     elif not found:
         say("There are no access keys; `fairgpu keys create` makes one.")
     else:
-        rows = ((k.access_key_id, k.user, k.name, k.created_at, k.revoked_at) for k in found)
+        rows = ((k.id, k.user, k.name, k.created_at, k.revoked_at) for k in found)
         print_table(["ID", "USER", "NAME", "CREATED", "REVOKED"], rows)
 
 
@@ -47,4 +47,4 @@ def revoke(key: Annotated[str, Argument(metavar="ID")]) -> None:
     """Revoke an access key, by the id that `keys list` shows."""
     with KeysClient() as client:
         revoked = client.revoke_key(key)
-    say(f"Access key {revoked.access_key_id} of {revoked.user} is revoked.")
+    say(f"Access key {revoked.id} of {revoked.user} is revoked.")

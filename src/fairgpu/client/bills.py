@@ -8,11 +8,12 @@ from fairgpu.client.transport import segment
 from fairgpu.model.anomalies import Anomaly
 from fairgpu.model.bills import Bill, BillImport, BillPart, ImportedBill
 from fairgpu.model.errors import FairgpuError
+from fairgpu.model.views import Page
 
 
 class BillsClient(Client):
     def bills(self) -> list[Bill]:
-        return self._api.call(list[Bill], "GET", "/bills")
+        return list(self._api.pages(Page[Bill], "/bills"))
 
     def remove_bill(self, bill: str) -> Bill:
         return self._api.call(Bill, "DELETE", f"/bills/{segment(bill)}")
@@ -30,8 +31,8 @@ class BillsClient(Client):
             with suppress(FairgpuError):
                 self._api.send("DELETE", path)
             raise
-        return self._api.call(list[ImportedBill], "POST", f"{path}/finish")
+        return self._api.call(Page[ImportedBill], "POST", f"{path}/finish").items
 
     def anomalies(self, start: str | None, end: str | None) -> list[Anomaly]:
         query = {"from": start, "to": end}
-        return self._api.call(list[Anomaly], "GET", "/costs/anomalies", query=query)
+        return list(self._api.pages(Page[Anomaly], "/costs/anomalies", query))

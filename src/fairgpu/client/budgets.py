@@ -18,17 +18,17 @@ from fairgpu.model.views import Page
 
 class BudgetsClient(Client):
     def divide(self, order: DivisionOrder) -> Divided:
-        return self._api.call(Divided, "POST", "/budgets/divisions", order)
+        return self._api.call(Divided, "POST", "/budgets/divide", order)
 
     def restore(self, number: int, how: Restoration) -> Divided:
         return self._api.call(Divided, "POST", f"/policy/revisions/{number}/restore", how)
 
     def history(self, account: str) -> list[BudgetChange]:
         query = {"account": account}
-        return self._api.call(list[BudgetChange], "GET", "/budgets/history", query=query)
+        return list(self._api.pages(Page[BudgetChange], "/budgets/history", query))
 
     def changes(self, state: ChangeState | None) -> list[DatedChange]:
-        return self._api.call(list[DatedChange], "GET", "/budgets/changes", query={"state": state})
+        return list(self._api.pages(Page[DatedChange], "/budgets/changes", {"state": state}))
 
     def cancel_change(self, change: str) -> DatedChange:
         return self._api.call(DatedChange, "POST", f"/budgets/changes/{segment(change)}/cancel")
@@ -37,7 +37,7 @@ class BudgetsClient(Client):
         return self._api.pages(Page[Grant], "/grants", {"state": [*states], "account": account})
 
     def ask(self, spec: GrantSpec) -> Grant:
-        return self._api.call(Grant, "POST", "/grants/requests", spec)
+        return self._api.call(Grant, "POST", "/grant-requests", spec)
 
     def give(self, spec: GrantSpec) -> Grant:
         return self._api.call(Grant, "POST", "/grants", spec)

@@ -128,7 +128,7 @@ class Client:
         return self._api.pages(views.Page[Job], "/jobs", query)
 
     def runs(self, job: Job | str) -> list[views.Run]:
-        return self._api.call(list[views.Run], "GET", f"{_path(job)}/runs")
+        return list(self._api.pages(views.Page[views.Run], f"{_path(job)}/runs"))
 
     def why(self, job: Job | str) -> views.Why:
         return self._api.call(views.Why, "GET", f"{_path(job)}/why")
@@ -160,7 +160,7 @@ class Client:
             response = _patiently(lambda: self._api.send("GET", path, query=query))
 
     def set_priority(self, job: Job | str, priority: int) -> Job:
-        return self._api.call(Job, "PUT", f"{_path(job)}/priority", {"priority": priority})
+        return self._api.call(Job, "PATCH", _path(job), {"priority": priority})
 
     def extend(self, job: Job | str, by: Duration) -> Job:
         """Put off its timeout."""

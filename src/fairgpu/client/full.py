@@ -9,25 +9,27 @@ from fairgpu.model import views
 
 class FullClient(Client):
     def pools(self) -> list[views.Pool]:
-        return self._api.call(list[views.Pool], "GET", "/pools")
+        return list(self._api.pages(views.Page[views.Pool], "/pools"))
 
     def budgets(self) -> list[views.Budget]:
-        return self._api.call(list[views.Budget], "GET", "/budgets")
+        return list(self._api.pages(views.Page[views.Budget], "/budgets"))
 
     def nodes(self) -> list[views.Node]:
-        return self._api.call(list[views.Node], "GET", "/nodes")
+        return list(self._api.pages(views.Page[views.Node], "/nodes"))
 
     def drain(self, node: str, reason: str | None = None) -> None:
-        self._api.send("PUT", f"/nodes/{segment(node)}/drain", {"reason": reason})
+        self._api.send("POST", f"/nodes/{segment(node)}/drain", {"reason": reason})
 
     def undrain(self, node: str) -> None:
-        self._api.send("DELETE", f"/nodes/{segment(node)}/drain")
+        self._api.send("POST", f"/nodes/{segment(node)}/undrain")
 
     def policy(self, revision: int | None = None) -> views.PolicyRevision:
-        return self._api.call(views.PolicyRevision, "GET", "/policy", query={"revision": revision})
+        path = "/policy" if revision is None else f"/policy/revisions/{revision}"
+        return self._api.call(views.PolicyRevision, "GET", path)
 
     def revisions(self) -> list[views.PolicyRevision]:
-        return self._api.call(list[views.PolicyRevision], "GET", "/policy/revisions")
+        """The oldest first."""
+        return list(self._api.pages(views.Page[views.PolicyRevision], "/policy/revisions"))[::-1]
 
     def apply(
         self,
@@ -48,13 +50,13 @@ class FullClient(Client):
         return self._api.call(views.PolicyChange, "PUT", "/policy", body)
 
     def audit(self) -> Iterator[views.AuditEntry]:
-        return self._api.pages(views.Page[views.AuditEntry], "/audit", {})
+        return self._api.pages(views.Page[views.AuditEntry], "/audit")
 
     def me(self) -> views.User:
         return self._api.call(views.User, "GET", "/me")
 
     def users(self) -> list[views.User]:
-        return self._api.call(list[views.User], "GET", "/users")
+        return list(self._api.pages(views.Page[views.User], "/users"))
 
     def add_user(
         self, name: str, *, admin: bool = False, unix_user: str | None = None
@@ -74,7 +76,7 @@ class FullClient(Client):
         return self._api.call(views.User, "PATCH", f"/users/{segment(name)}", body)
 
     def tokens(self) -> list[views.Token]:
-        return self._api.call(list[views.Token], "GET", "/tokens")
+        return list(self._api.pages(views.Page[views.Token], "/tokens"))
 
     def create_token(self, user: str | None = None, name: str | None = None) -> views.Token:
         return self._api.call(views.Token, "POST", "/tokens", {"user": user, "name": name})

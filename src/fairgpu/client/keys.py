@@ -3,11 +3,12 @@
 from fairgpu.client.client import Client
 from fairgpu.client.transport import segment
 from fairgpu.model.keys import AccessKey, NewAccessKey
+from fairgpu.model.views import Page
 
 
 class KeysClient(Client):
     def keys(self) -> list[AccessKey]:
-        return self._api.call(list[AccessKey], "GET", "/keys")
+        return list(self._api.pages(Page[AccessKey], "/keys"))
 
     def create_key(self, user: str | None = None, name: str | None = None) -> AccessKey:
         return self._api.call(AccessKey, "POST", "/keys", NewAccessKey(user=user, name=name))

@@ -2,6 +2,7 @@
 
 from fairgpu.client.client import Client
 from fairgpu.model.notices import PendingNotice, Preferences, PreferencesChange
+from fairgpu.model.views import Page
 
 
 class NoticesClient(Client):
@@ -15,4 +16,4 @@ class NoticesClient(Client):
         return self._api.call(Preferences, "POST", "/notices/test")
 
     def pending(self) -> list[PendingNotice]:
-        return self._api.call(list[PendingNotice], "GET", "/notices/pending")
+        return list(self._api.pages(Page[PendingNotice], "/notices/pending"))

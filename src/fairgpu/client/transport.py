@@ -1,7 +1,10 @@
 """HTTP, with replies turned into typed values and refusals into fairgpu's errors."""
 
 import json
+import random
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from http.client import HTTPException, HTTPMessage
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
@@ -10,11 +13,18 @@ import msgspec
 
 from fairgpu.client.connections import Connections, NotConnectedError
 from fairgpu.client.credentials import Credentials
-from fairgpu.model.errors import HTTP_STATUS, FairgpuError, InvalidError, UnavailableError
+from fairgpu.model.errors import (
+    HTTP_STATUS,
+    FairgpuError,
+    InvalidError,
+    ThrottledError,
+    UnavailableError,
+)
 from fairgpu.model.views import Page
 
 T = TypeVar("T")
 _ERRORS = {status: error for error, status in HTTP_STATUS.items()}
+_MOST_WAITS, _PAUSE = 10, 1.0
 
 
 class Reply(NamedTuple):
@@ -71,10 +81,13 @@ class Transport:
                 f"{self._url} does not answer as this fairgpu expects: {error}"
             ) from None
 
-    def pages(self, page: type[Page[T]], path: str, query: Mapping[str, Any]) -> Iterator[T]:
+    def pages(
+        self, page: type[Page[T]], path: str, query: Mapping[str, Any] | None = None
+    ) -> Iterator[T]:
         cursor = None
         while True:
-            found = self.call(page, "GET", path, query={**query, "cursor": cursor, "limit": 500})
+            paging = {"cursor": cursor, "limit": 500}
+            found = self.call(page, "GET", path, query={**(query or {}), **paging})
             yield from found.items
             if not (cursor := found.next):
                 return
@@ -86,6 +99,21 @@ class Transport:
         body: object = None,
         query: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+    ) -> Reply:
+        """A request that was throttled did nothing, so any is safe to send again."""
+        for _ in range(_MOST_WAITS):
+            with suppress(ThrottledError):
+                return self._send(method, path, body, query, headers)
+            time.sleep(_PAUSE * (1 + random.random()))
+        return self._send(method, path, body, query, headers)
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, Any] | None,
+        headers: Mapping[str, str] | None,
     ) -> Reply:
         try:
             given = {name: value for name, value in (query or {}).items() if value is not None}

@@ -25,7 +25,7 @@ class ZombiesClient(Client):
         return self._change(case, "undo", None)
 
     def exemptions(self) -> list[ExemptionView]:
-        return self._api.call(list[ExemptionView], "GET", "/zombies/exemptions")
+        return list(self._api.pages(Page[ExemptionView], "/zombies/exemptions"))
 
     def add_exemption(self, spec: ExemptionSpec) -> ExemptionView:
         return self._api.call(ExemptionView, "POST", "/zombies/exemptions", spec)
@@ -34,10 +34,12 @@ class ZombiesClient(Client):
         return self._api.call(ExemptionView, "DELETE", f"/zombies/exemptions/{segment(exemption)}")
 
     def scans(self) -> list[ScanView]:
-        return self._api.call(list[ScanView], "GET", "/zombies/scans")
+        return list(self._api.pages(Page[ScanView], "/zombies/scans"))
 
     def request_scan(self, checks: Sequence[str] = ()) -> list[ScanView]:
-        return self._api.call(list[ScanView], "POST", "/zombies/scans", {"checks": list(checks)})
+        return self._api.call(
+            Page[ScanView], "POST", "/zombies/scans", {"checks": list(checks)}
+        ).items
 
     def _change(self, case: str, how: str, body: object) -> CaseDetail:
         return self._api.call(CaseDetail, "POST", f"/zombies/cases/{segment(case)}/{how}", body)

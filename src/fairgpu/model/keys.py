@@ -14,9 +14,11 @@ class NewAccessKey(Input):
 
 @dataclass(frozen=True, kw_only=True)
 class AccessKey:
-    """`secret_access_key` is there only in the reply that creates the key."""
+    """The two that AWS's tools take are there only in the reply that creates the key."""
 
-    access_key_id: str
+    id: str
+    """The start of `access_key_id`."""
+    access_key_id: str | None = field(default=None, repr=False)
     secret_access_key: str | None = field(default=None, repr=False)
     user: str
     name: str | None

@@ -12,9 +12,7 @@ T = TypeVar("T")
 class Input:
     """A misspelt field is refused, not ignored."""
 
-    # Only under a constraint does pydantic refuse lone surrogates, which JSON lets in and which,
-    # once stored, no reply could carry.
-    __pydantic_config__: ClassVar[dict[str, object]] = {"extra": "forbid", "str_min_length": 0}
+    __pydantic_config__: ClassVar[dict[str, object]] = {"extra": "forbid"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +63,7 @@ class Job:
     priority: int
     resumable: bool
     min_runtime_seconds: float
-    timeout_seconds: float
-    """100 years stands for none."""
+    timeout_seconds: float | None
     runtime_seconds: float
     runs: int
     preemptions: int

@@ -1,6 +1,6 @@
 """What every use case works with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -39,6 +39,13 @@ def parse_cursor(cursor: str | None) -> int | None:
 def page_of(items: list[T], limit: int, cursor_of: Callable[[T], str]) -> Page[T]:
     """`items` has one more than the limit if there is another page."""
     return Page(items[:limit], cursor_of(items[limit - 1]) if len(items) > limit else None)
+
+
+def slice_of(items: Sequence[T], cursor: str | None, limit: int) -> Page[T]:
+    """For a list that its use case gives whole."""
+    start = parse_cursor(cursor) or 0
+    end = start + limit
+    return Page(list(items[start:end]), str(end) if end < len(items) else None)
 
 
 def check_text(text: str | None, what: Phrase | str, longest: int) -> None:

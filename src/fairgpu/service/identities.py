@@ -3,17 +3,20 @@
 import hmac
 import secrets
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from fairgpu.connectors.errors import require_extra
 from fairgpu.model.errors import InvalidError, NotFoundError, UnauthenticatedError
+from fairgpu.model.extras import require_extra
 from fairgpu.model.names import SERVER, user_name
+from fairgpu.model.notices import Audience, Message
 from fairgpu.model.phrases import phrase
+from fairgpu.model.units import DAY, MINUTE
+from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
-from fairgpu.service.users import FIRST_ADMIN
-from fairgpu.settings.oidc import EMAIL, OidcSettings
+from fairgpu.service.users import FIRST_ADMIN, find_user
+from fairgpu.settings.oidc import EMAIL, GROUPS_LAST, OidcSettings
 from fairgpu.store.database import Transaction
 from fairgpu.store.identities import IdentityRecord
 from fairgpu.store.records import UserRecord
@@ -35,7 +38,7 @@ class Identities:
         self._context = context
         self._configured: tuple[OidcSettings, Provider] | None = None
         if settings := context.settings.oidc:
-            require_extra("oidc", "authlib")
+            require_extra("oidc")
             from fairgpu.connectors import oidc
 
             self._configured = settings, oidc.Provider(settings)
@@ -69,7 +72,8 @@ class Identities:
                 identity = IdentityRecord(issuer=issuer, subject=subject, owner=name)
             # Also for someone who is turned away, or their tokens would keep the old groups.
             if identity:
-                self._follow_groups(transaction, identity, groups, settings)
+                now = self._context.clock()
+                _follow_groups(transaction, identity, groups, settings.admin_groups, now)
         if not (identity and allowed):
             raise UnauthenticatedError(
                 phrase("you are not among those who may sign in here; ask an admin")
@@ -91,30 +95,51 @@ class Identities:
         transaction.audit.note(self._context.clock(), name, "add-user", f"user {name}", detail)
         return name
 
-    def _follow_groups(
-        self,
-        transaction: Transaction,
-        identity: IdentityRecord,
-        groups: tuple[str, ...],
-        settings: OidcSettings,
-    ) -> None:
-        before = transaction.users.get(identity.owner)
-        assert before is not None
-        appointed = before.admin and not identity.admin_by_group
-        by_group = not appointed and bool({*groups} & {*settings.admin_groups})
-        transaction.identities.save(replace(identity, admin_by_group=by_group))
-        if (user := replace(before, groups=groups, admin=appointed or by_group)) != before:
-            transaction.users.save(user)
-            detail = f"admin={user.admin} groups={','.join(groups)}"
-            now = self._context.clock()
-            transaction.audit.note(now, SERVER, "change-user", f"user {user.name}", detail)
-
     def _required(self) -> tuple[OidcSettings, "Provider"]:
         if self._configured is None:
             raise NotFoundError(
                 phrase("this server has no identity provider; sign in with a token")
             )
         return self._configured
+
+
+def chores(context: Context) -> list[Chore]:
+    return [Chore("lapsing groups", MINUTE, lambda: lapse_groups(context))]
+
+
+def lapse_groups(context: Context) -> None:
+    """Or a token would keep the rights of someone who has left."""
+    oidc, now = context.settings.oidc, context.clock()
+    stale = now - (oidc.groups_last if oidc else GROUPS_LAST)
+    with context.store.read() as transaction:
+        if not transaction.identities.vouched_before(stale):
+            return
+    subject = phrase("Your groups have lapsed; sign in to the console to get them back")
+    message = Message(subject=subject, page="/sign-in")
+    with context.store.write() as transaction:
+        for identity in transaction.identities.vouched_before(stale):
+            _follow_groups(transaction, identity, (), (), now)
+            key = f"groups {identity.owner} {identity.vouched_at}"
+            audience = Audience(users=[identity.owner], personal=True)
+            transaction.notices.post(key, audience, message, now, now + DAY)
+
+
+def _follow_groups(
+    transaction: Transaction,
+    identity: IdentityRecord,
+    groups: tuple[str, ...],
+    admin_groups: Collection[str],
+    now: int,
+) -> None:
+    before = find_user(transaction, identity.owner)
+    appointed = before.admin and not identity.admin_by_group
+    by_group = not appointed and bool({*groups} & {*admin_groups})
+    vouched_at = now if groups else None
+    transaction.identities.save(replace(identity, admin_by_group=by_group, vouched_at=vouched_at))
+    if (user := replace(before, groups=groups, admin=appointed or by_group)) != before:
+        transaction.users.save(user)
+        detail = f"admin={user.admin} groups={','.join(groups)}"
+        transaction.audit.note(now, SERVER, "change-user", f"user {user.name}", detail)
 
 
 def _attempt(secret: str, redirect_uri: str) -> "Attempt":

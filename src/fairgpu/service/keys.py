@@ -1,7 +1,8 @@
 """Access keys for the Batch API.
 
-Checking a signature needs the secret itself, so a hash of it would not do. The database keeps a
-seed, and the secret is derived from that and the `key_secret` of the server's settings.
+Checking a signature needs the secret itself, so a hash of it would not do. It is derived from two
+halves instead: a seed that only the database has, and the end of the access key's id, which comes
+with each request and of which the database has only a digest. Neither gives the secret alone.
 """
 
 import base64
@@ -15,23 +16,27 @@ from fairgpu.model.units import to_datetime
 from fairgpu.service.access import require_admin
 from fairgpu.service.context import Context, check_text
 from fairgpu.service.presenting import moment
+from fairgpu.service.users import digest_of, find_user
 from fairgpu.store.keys import KeyRecord
 from fairgpu.store.records import UserRecord
+
+_KEPT = 20
+"""Characters of the id by which a key is listed and revoked."""
 
 
 class Keys:
     def __init__(self, context: Context) -> None:
-        self._store, self._clock, self._settings = context.store, context.clock, context.settings
+        self._store, self._clock = context.store, context.clock
 
-    def owner_and_secret(self, key_id: str) -> tuple[UserRecord, str]:
+    def owner_and_secret(self, access_key_id: str) -> tuple[UserRecord, str]:
         with self._store.read() as transaction:
-            found = transaction.keys.owner_and_seed(key_id)
+            found = transaction.keys.owner_and_seed(digest_of(access_key_id))
         if found is None or found[0].disabled:
             raise UnauthenticatedError(
                 "the access key is unknown or revoked, or its user is disabled; "
                 "AWS's own keys do not work here, so make one with `fairgpu keys create`"
             )
-        return found[0], self._secret(found[1])
+        return found[0], _secret(found[1], access_key_id)
 
     def all(self, actor: UserRecord) -> list[AccessKey]:
         with self._store.read() as transaction:
@@ -39,28 +44,29 @@ class Keys:
 
     def create(self, actor: UserRecord, new: NewAccessKey) -> AccessKey:
         check_text(new.name, "the key's name", 128)
-        check_text(new.user, "the user's name", 128)
         owner, seed = new.user or actor.name, secrets.token_hex(32)
         if owner != actor.name:
             require_admin(actor, "make an access key for someone else")
+        access_key_id = f"FGPU{secrets.token_hex(24).upper()}"
         key = KeyRecord(
-            id=f"FGPU{secrets.token_hex(8).upper()}",
+            id=access_key_id[:_KEPT],
+            digest=digest_of(access_key_id),
             owner=owner,
             name=new.name,
             seed=seed,
             created_at=self._clock(),
         )
         with self._store.write() as transaction:
-            if not transaction.users.get(owner):
-                raise NotFoundError(f'there is no user "{owner}"; add one with `fairgpu users add`')
+            find_user(transaction, owner)
             transaction.keys.add(key)
             subject = f"access key {key.id}"
             transaction.audit.note(self._clock(), actor.name, "create-key", subject, f"for {owner}")
-        return replace(_view(key), secret_access_key=self._secret(seed))
+        secret = _secret(seed, access_key_id)
+        return replace(_view(key), access_key_id=access_key_id, secret_access_key=secret)
 
     def revoke(self, actor: UserRecord, key_id: str) -> AccessKey:
         with self._store.write() as transaction:
-            key = transaction.keys.get(key_id) if key_id.isalnum() else None
+            key = transaction.keys.get(key_id[:_KEPT])
             if key is None or not (actor.admin or key.owner == actor.name):
                 raise NotFoundError("you have no access key with this id; see `fairgpu keys list`")
             if key.revoked_at is None:
@@ -69,16 +75,16 @@ class Keys:
                 key = replace(key, revoked_at=now)
         return _view(key)
 
-    def _secret(self, seed: str) -> str:
-        """40 characters, as AWS's are."""
-        kept_apart = self._settings.key_secret.get_secret_value()
-        digest = hmac.digest(kept_apart.encode(), seed.encode(), "sha256")
-        return base64.b32encode(digest).decode()[:40]
+
+def _secret(seed: str, access_key_id: str) -> str:
+    """40 characters, as AWS's are."""
+    digest = hmac.digest(seed.encode(), access_key_id.encode(), "sha256")
+    return base64.b32encode(digest).decode()[:40]
 
 
 def _view(key: KeyRecord) -> AccessKey:
     return AccessKey(
-        access_key_id=key.id,
+        id=key.id,
         user=key.owner,
         name=key.name,
         created_at=to_datetime(key.created_at),

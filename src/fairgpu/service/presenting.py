@@ -5,7 +5,7 @@ from datetime import datetime
 from fairgpu.model import views
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.training import TrainingJob
-from fairgpu.model.units import HOUR, SECOND, format_duration, to_datetime
+from fairgpu.model.units import HOUR, LONGEST_DURATION, SECOND, format_duration, to_datetime
 from fairgpu.store.jobs import TaskTotals
 from fairgpu.store.records import JobRecord, RunRecord
 
@@ -54,7 +54,7 @@ def job_view(
         priority=job.priority,
         resumable=job.resumable,
         min_runtime_seconds=job.min_runtime / SECOND,
-        timeout_seconds=job.timeout / SECOND,
+        timeout_seconds=job.timeout / SECOND if job.timeout < LONGEST_DURATION else None,
         runtime_seconds=(tasks.served if tasks else runtime(job, run, now)) / SECOND,
         runs=counts.runs,
         preemptions=counts.preemptions,

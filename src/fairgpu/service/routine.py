@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairgpu.service import gpu_sampling, occupancy, shells
+from fairgpu.service import gpu_sampling, identities, occupancy, shells
 from fairgpu.service.batch import routine as batch
 from fairgpu.service.budgets import routine as budgets
 from fairgpu.service.chores import Chore
@@ -31,5 +31,6 @@ def routine(context: Context) -> Iterator[Chore]:
         previews,
         reviews,
         batch,
+        identities,
     ):
         yield from module.chores(context)

@@ -9,7 +9,7 @@ from fairgpu.model.phrases import phrase
 from fairgpu.model.sessions import SignInLink
 from fairgpu.model.units import HOUR, to_datetime
 from fairgpu.service.context import Context
-from fairgpu.service.users import digest_of
+from fairgpu.service.users import digest_of, holder_of
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import TokenRecord, UserRecord
 from fairgpu.store.sessions import SessionRecord
@@ -85,9 +85,5 @@ class Sessions:
 
 
 def _token(transaction: Transaction, secret: str) -> TokenRecord:
-    user = transaction.users.by_token(digest := digest_of(secret))
-    if user is None or user.disabled:
-        raise UnauthenticatedError(
-            phrase("the token is unknown or revoked; ask an admin for a new one")
-        )
+    user, digest = holder_of(transaction, secret), digest_of(secret)
     return next(token for token in transaction.tokens.of(user.name) if token.digest == digest)

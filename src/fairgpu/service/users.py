@@ -24,20 +24,11 @@ _SHORTEST_SEED = 32
 
 class Users:
     def __init__(self, context: Context) -> None:
-        self._store, self._clock = context.store, context.clock
+        self._store, self._clock, self._loop = context.store, context.clock, context.loop
 
-    def authenticate(self, secret: str | None) -> UserRecord:
-        if not secret:
-            raise UnauthenticatedError(
-                "there is no token; run `fairgpu login`, or set FAIRGPU_TOKEN"
-            )
+    def authenticate(self, secret: str) -> UserRecord:
         with self._store.read() as transaction:
-            user = transaction.users.by_token(digest_of(secret))
-        if user is None or user.disabled:
-            raise UnauthenticatedError(
-                "the token is unknown or revoked; ask an admin for a new one"
-            )
-        return user
+            return holder_of(transaction, secret)
 
     def all(self, actor: UserRecord) -> list[views.User]:
         require_admin(actor, phrase("list users"))
@@ -65,7 +56,7 @@ class Users:
         """None leaves a setting as it is, and an empty Unix user removes the mapping."""
         require_admin(actor, phrase("change users"))
         with self._store.write() as transaction:
-            user = _find(transaction, name)
+            user = find_user(transaction, name)
             user = replace(
                 user,
                 admin=user.admin if admin is None else admin,
@@ -78,6 +69,10 @@ class Users:
             if not any(each.admin and not each.disabled for each in transaction.users.all()):
                 raise ConflictError(f"{name} is the last admin; make another first")
             self._note(transaction, actor, "change-user", user)
+            if disabled is not None:
+                transaction.changes.announce()
+        if disabled is not None:
+            self._loop.settle()
         return user_view(user)
 
     def tokens(self, actor: UserRecord) -> list[views.Token]:
@@ -91,7 +86,9 @@ class Users:
         if owner not in (None, actor.name):
             require_admin(actor, phrase("make a token for someone else"))
         with self._store.write() as transaction:
-            return self._issue(transaction, actor, _find(transaction, owner or actor.name), name)
+            return self._issue(
+                transaction, actor, find_user(transaction, owner or actor.name), name
+            )
 
     def revoke_token(self, actor: UserRecord, token_id: str) -> views.Token:
         with self._store.write() as transaction:
@@ -164,6 +161,15 @@ class Users:
         transaction.audit.note(self._clock(), actor.name, action, f"user {user.name}", detail)
 
 
+def holder_of(transaction: Transaction, token: str) -> UserRecord:
+    user = transaction.users.by_token(digest_of(token))
+    if user is None or user.disabled:
+        raise UnauthenticatedError(
+            phrase("the token is unknown or revoked; ask an admin for a new one")
+        )
+    return user
+
+
 def user_view(user: UserRecord) -> views.User:
     return views.User(**vars(user))
 
@@ -188,7 +194,7 @@ def _checked(unix_user: str | None) -> str | None:
     return unix_user or None
 
 
-def _find(transaction: Transaction, name: str) -> UserRecord:
+def find_user(transaction: Transaction, name: str) -> UserRecord:
     if user := transaction.users.get(name):
         return user
     raise NotFoundError(f'there is no user "{name}"; add one with `fairgpu users add`')

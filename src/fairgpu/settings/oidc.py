@@ -6,10 +6,12 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from fairgpu.policy.fields import Section
+from fairgpu.model.units import DAY
+from fairgpu.policy.fields import Section, Span
 from fairgpu.settings.fields import Url
 
 EMAIL = "email"
+GROUPS_LAST = 14 * DAY
 
 
 def is_private(url: str) -> bool:
@@ -34,6 +36,8 @@ class OidcSettings(Section):
     scopes: list[str] = [EMAIL, "profile"]
     name_claim: str = EMAIL
     groups_claim: str = "groups"
+    groups_last: Span = GROUPS_LAST
+    """From a sign-in, since the provider is asked nothing in between."""
     admin_groups: list[str] = []
     require: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
     """For each claim, the values of which a person must have one."""

@@ -15,12 +15,19 @@ class IdentityRecord:
     owner: str
     admin_by_group: bool = False
     """The user is an admin only because of a group, and stops being one without it."""
+    vouched_at: int | None = None
+    """When the provider last gave the groups that the user has. None if they have none."""
 
 
 class Identities(Repository):
     def get(self, issuer: str, subject: str) -> IdentityRecord | None:
         query = select(identities).filter_by(issuer=issuer, subject=subject)
         return self._first(IdentityRecord, query)
+
+    def vouched_before(self, instant: int) -> list[IdentityRecord]:
+        return self._all(
+            IdentityRecord, select(identities).where(identities.c.vouched_at < instant)
+        )
 
     def save(self, identity: IdentityRecord) -> None:
         self._upsert(identities, [vars(identity)])

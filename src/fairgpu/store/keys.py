@@ -12,13 +12,14 @@ from fairgpu.store.tables.core import users
 _USABLE = (
     select(users, access_keys.c.seed)
     .join(access_keys)
-    .where(access_keys.c.id == bindparam("id"), access_keys.c.revoked_at.is_(None))
+    .where(access_keys.c.digest == bindparam("digest"), access_keys.c.revoked_at.is_(None))
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class KeyRecord:
     id: str
+    digest: str
     owner: str
     name: str | None
     seed: str | None = field(repr=False)
@@ -34,9 +35,9 @@ class Keys(Repository):
     def get(self, key: str) -> KeyRecord | None:
         return self._first(KeyRecord, select(access_keys).where(access_keys.c.id == key))
 
-    def owner_and_seed(self, key: str) -> tuple[UserRecord, str] | None:
+    def owner_and_seed(self, digest: str) -> tuple[UserRecord, str] | None:
         """Of a key that has not been revoked."""
-        return self._first(lambda seed, **user: (UserRecord(**user), seed), _USABLE, id=key)
+        return self._first(lambda seed, **user: (UserRecord(**user), seed), _USABLE, digest=digest)
 
     def of(self, owner: str | None) -> list[KeyRecord]:
         """Everyone's, with no owner."""

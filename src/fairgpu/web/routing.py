@@ -11,11 +11,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-from fairgpu.model.errors import FairgpuError, InvalidError, UnauthenticatedError
+from fairgpu.model.errors import FairgpuError, InvalidError, UnauthenticatedError, status_of
 from fairgpu.model.phrases import phrase
 from fairgpu.store.coordination import NotLeaderError
 from fairgpu.web.forms import Form
-from fairgpu.web.visit import ANYONE, SIGNED_IN, PageVisit, status_of
+from fairgpu.web.visit import ANYONE, SIGNED_IN, PageVisit
 
 log = logging.getLogger(__name__)
 _HEADERS = {

@@ -3,7 +3,7 @@
 import hmac
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Annotated
 from urllib.parse import quote, unquote, urlencode
 
@@ -13,14 +13,15 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from fairgpu.languages.catalogue import say, translations
 from fairgpu.model.errors import (
-    HTTP_STATUS,
     ConflictError,
     FairgpuError,
     ForbiddenError,
     InvalidError,
     UnauthenticatedError,
+    status_of,
 )
 from fairgpu.model.phrases import Phrase, phrase
+from fairgpu.model.storable import check_no_null
 from fairgpu.model.units import SECOND, to_datetime
 from fairgpu.service.service import Service
 from fairgpu.service.sessions import SESSION_LIFE, SignedIn
@@ -64,6 +65,10 @@ class PageVisit:
     def here(self) -> str:
         """Where to come back to. The address that a form was posted to is no page."""
         return self.link() if self.request.method == "GET" else "/"
+
+    def signing_in(self) -> AbstractContextManager[None]:
+        client = self.request.client
+        return self.service.throttle.signing_in(client.host if client else "")
 
     def say(self, text: Phrase | Exception | str) -> str:
         return say(text, self.language)
@@ -125,10 +130,6 @@ class PageVisit:
         browser.set_cookie(self.request, response, name, value, seconds)
 
 
-def status_of(error: FairgpuError) -> int:
-    return next((code for kind, code in HTTP_STATUS.items() if isinstance(error, kind)), 500)
-
-
 async def _arrive(request: Request) -> PageVisit:
     request.state.visit = visit = await run_in_threadpool(PageVisit, request)
     if request.method not in ("GET", "HEAD"):
@@ -147,15 +148,13 @@ async def _guest(visit: Annotated[PageVisit, Depends(_arrive)]) -> PageVisit:
             raise ForbiddenError(
                 phrase("this form is out of date; go back, reload the page and send it again")
             )
-    texts = (visit.request.scope["path"], *visit.request.query_params.values())
-    if any("\0" in text for text in (*texts, *(value for _, value in typed or ()))):
-        raise InvalidError(phrase("the request holds a null character; remove it"))
+    fields = (*visit.request.query_params.multi_items(), *(typed or ()))
+    check_no_null(visit.request.scope["path"], *(name + value for name, value in fields))
     return visit
 
 
 async def _member(visit: Annotated[PageVisit, Depends(_arrive)]) -> PageVisit:
-    if visit.signed_in is None:
-        raise UnauthenticatedError(phrase("sign in first"))
+    visit.service.throttle.count(visit.user.name)
     return await _guest(visit)
 
 

@@ -13,7 +13,12 @@ from fairgpu.service import access
 from fairgpu.service.batch.drafts import retagged
 from fairgpu.service.batch.revising import Reviser
 from fairgpu.service.batch.statuses import STATES, WAITING, ServiceJob, Status, Stuck, why_stuck
-from fairgpu.service.batch.submitting import Submission, spec_of, without_environment
+from fairgpu.service.batch.submitting import (
+    Submission,
+    spec_of,
+    with_environment,
+    without_environment,
+)
 from fairgpu.service.context import Context, check_text, page_of, parse_cursor
 from fairgpu.service.jobs import Jobs
 from fairgpu.store.database import Transaction
@@ -47,14 +52,17 @@ class ServiceJobs:
     def get(self, user: UserRecord, job_id: int) -> tuple[ServiceJob, list[RunRecord]]:
         """The payload may hold secrets, so only those who control the job get it.
 
-        Its environment, which no other door gives back, is for the one who sent it.
+        Its environment, which no other door gives back, is for the one who sent it. That is
+        kept with the job's, and so is gone once the job has ended.
         """
         with self._context.store.read() as transaction:
             (job,) = self._in_full(transaction, [_find(transaction, job_id)])
-            if (payload := job.particulars.payload) and user.name != job.record.owner:
-                controls = access.controls(user, job.record, self._catalog(transaction).policy)
-                payload = without_environment(payload) if controls else None
-                job = replace(job, particulars=replace(job.particulars, payload=payload))
+            payload = job.particulars.payload
+            if payload and user.name == job.record.owner:
+                payload = with_environment(payload, transaction.jobs.environment(job.record))
+            elif not access.controls(user, job.record, self._catalog(transaction).policy):
+                payload = None
+            job = replace(job, particulars=replace(job.particulars, payload=payload))
             return job, transaction.runs.of(job_id)
 
     def page(
@@ -140,7 +148,7 @@ class ServiceJobs:
             particulars = Particulars(
                 job=int(job.id),
                 tags=submission.tags,
-                payload=submission.payload,
+                payload=without_environment(submission.payload),
                 attempt_seconds=submission.attempt_seconds,
             )
             transaction.service_jobs.add(particulars, submission.retry_rules)

@@ -1,9 +1,10 @@
 """Each change to a resource is one revision of the policy."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from fairgpu.model.errors import ConflictError
+from fairgpu.model.errors import ConflictError, UnavailableError
 from fairgpu.policy.batch import State
 from fairgpu.policy.editing import edited
 from fairgpu.policy.policy import TOP, account_keys
@@ -20,13 +21,19 @@ from fairgpu.store.records import UserRecord
 SERVER = UserRecord(name="fairgpu", admin=True)
 
 
-class Revision(Draft):
-    """A draft in the transaction that will save it."""
+class OvertakenError(UnavailableError):
+    """The policy changed during the edit. Nothing was saved, so it is safe to begin again."""
 
-    def __init__(self, catalog: Catalog, transaction: Transaction, user: UserRecord) -> None:
+
+class Revision(Draft):
+    """A draft by one user. `busy` has the accounts with jobs queued or running."""
+
+    def __init__(self, catalog: Catalog, user: UserRecord, busy: set[str]) -> None:
         super().__init__(catalog)
-        self.transaction, self.user = transaction, user
+        self.user, self._busy = user, busy
         self.domain: str | None = None
+        self.doomed: dict[str, str] = {}
+        """The accounts whose jobs are to be cancelled, and by whom."""
 
     def require_manager(self, account: str) -> None:
         self.domain = require_domain(self.user, account, self.policy)
@@ -35,12 +42,8 @@ class Revision(Draft):
         """An account with jobs cannot leave the policy, so it waits for them to be stopped."""
         if self.policy.accounts[path].batch.state is State.ENABLED:
             raise ConflictError(f"the {noun} is ENABLED; update its state to DISABLED first")
-        subtree, jobs = self.subtree(path), self.transaction.jobs
-        live = [job for job in jobs.live() if job.account in subtree]
-        for job in live:
-            jobs.request_cancel(job.id, f"{self.user.name}, who deleted its {noun}")
-            self.transaction.changes.announce(job.id)
-        if live:
+        self.doomed = dict.fromkeys(self.subtree(path), f"{self.user.name}, who deleted its {noun}")
+        if self._busy & self.doomed.keys():
             # Any reason why it could never go is given now, before its jobs are lost.
             edited(self.policy, {account_keys(path): None}, NAME)
             self.note(path, state=str(State.DELETING))
@@ -51,6 +54,7 @@ class Revision(Draft):
 class Reviser:
     def __init__(self, context: Context) -> None:
         self._context, self._catalogs = context, Catalogs()
+        self._one_at_a_time = threading.Lock()
 
     def catalog(self, transaction: Transaction | None = None) -> Catalog:
         if transaction:
@@ -60,19 +64,30 @@ class Reviser:
 
     @contextmanager
     def revising(self, user: UserRecord, action: str) -> Iterator[Revision]:
-        """It takes an admin, unless the block asks for a manager."""
+        """It takes an admin, unless the block asks for a manager.
+
+        Editing a large policy takes too long to keep the scheduler from writing meanwhile.
+        """
         context, sizes = self._context, self._context.loop.engine.sizes
-        with context.store.write() as transaction:
-            draft = Revision(self.catalog(transaction), transaction, user)
+        with self._one_at_a_time:
+            with context.store.read() as transaction:
+                base = transaction.revisions.latest_number()
+                busy = {account for account, *_ in transaction.jobs.live_counts()}
+                draft = Revision(self.catalog(transaction), user, busy)
             yield draft
             if draft.domain is None:
                 require_admin(user, action)
             if (policy := draft.result()) is not draft.policy:
                 check_confined(draft.domain or TOP, draft.policy, policy, sizes)
                 check_policy(policy, context.site)
-                check_no_job_orphaned(transaction, policy)
                 context.policies.expect(policy)
-                add_revision(transaction, policy, user.name, action, context.clock())
+            with context.store.write() as transaction:
+                if transaction.revisions.latest_number() != base:
+                    raise OvertakenError("the policy has just changed; try again")
+                _cancel_jobs(transaction, draft.doomed)
+                if policy is not draft.policy:
+                    check_no_job_orphaned(transaction, policy)
+                    add_revision(transaction, policy, user.name, action, context.clock())
         context.loop.settle()
 
     def finish_deletions(self) -> None:
@@ -82,10 +97,18 @@ class Reviser:
             busy = [f"{path}/" for path, *_ in transaction.jobs.live_counts()] if doomed else []
         for path in doomed:
             if not any(each.startswith(f"{path}/") for each in busy):
-                with self.revising(SERVER, f"finish deleting {path}") as draft:
+                action = f"finish deleting {path}"
+                with suppress(OvertakenError), self.revising(SERVER, action) as draft:
                     account = draft.policy.accounts.get(path)
                     if account and account.batch.state is State.DELETING:
                         draft.remove_account(path)
+
+
+def _cancel_jobs(transaction: Transaction, doomed: dict[str, str]) -> None:
+    for job in transaction.jobs.live() if doomed else ():
+        if job.account in doomed:
+            transaction.jobs.request_cancel(job.id, doomed[job.account])
+            transaction.changes.announce(job.id)
 
 
 def require_new(noun: str, name: str, taken: bool) -> None:

@@ -10,6 +10,7 @@ from fairgpu.backends.sagemaker.requests import tag_list
 from fairgpu.model.errors import ConflictError, InvalidError, suggest
 from fairgpu.model.names import label_name
 from fairgpu.model.retries import RetryRule
+from fairgpu.model.storable import check_json
 from fairgpu.model.units import LONGEST_DURATION, SECOND
 from fairgpu.model.views import JobSpec
 from fairgpu.policy.batch import State, batch_name
@@ -93,10 +94,11 @@ def _request(submission: Submission) -> dict[str, Any]:
     if len(submission.payload.encode()) > LARGEST_PAYLOAD:
         most = f"{LARGEST_PAYLOAD // 1024} KiB"
         raise InvalidError(f"serviceRequestPayload is too large; its size may be at most {most}")
+    check_json(submission.payload.encode(), "serviceRequestPayload")
+    request: dict[str, Any] = msgspec.json.decode(submission.payload)
     try:
-        request: dict[str, Any] = msgspec.json.decode(submission.payload)
         parts = msgspec.convert(request, _Parts)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except msgspec.ValidationError as error:
         cause = "serviceRequestPayload is not a CreateTrainingJob request in JSON"
         raise InvalidError(f"{cause}: {error}") from None
     if limit := submission.attempt_seconds:
@@ -112,6 +114,11 @@ def _request(submission: Submission) -> dict[str, Any]:
 def without_environment(payload: str) -> str:
     request = msgspec.json.decode(payload)
     return msgspec.json.encode(request).decode() if request.pop("Environment", None) else payload
+
+
+def with_environment(payload: str, environment: dict[str, str]) -> str:
+    request = msgspec.json.decode(payload) | {"Environment": environment}
+    return msgspec.json.encode(request).decode() if environment else payload
 
 
 def _labels(tags: dict[str, str]) -> dict[str, str]:

@@ -8,6 +8,7 @@ access_keys = Table(
     "access_keys",
     metadata,
     Column("id", Text, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
     required("owner", Text, ForeignKey("users.name")),
     Column("name", Text),
     Column("seed", Text),

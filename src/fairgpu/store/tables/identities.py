@@ -1,6 +1,6 @@
 """Who a user is at an identity provider."""
 
-from sqlalchemy import Boolean, Column, ForeignKey, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Table, Text
 
 from fairgpu.store.tables.columns import metadata, required
 
@@ -11,4 +11,5 @@ identities = Table(
     Column("subject", Text, primary_key=True),
     Column("owner", Text, ForeignKey("users.name"), nullable=False, unique=True),
     required("admin_by_group", Boolean),
+    Column("vouched_at", BigInteger),
 )

@@ -10,7 +10,6 @@ from fairgpu.model.errors import NotFoundError
 from fairgpu.model.jobs import JobState
 from fairgpu.model.phrases import phrase
 from fairgpu.model.text import parse_pairs
-from fairgpu.model.units import LONGEST_DURATION, SECOND
 from fairgpu.model.views import Job, Page
 from fairgpu.store.jobs import JobFilter
 from fairgpu.web.paging import ROWS
@@ -51,7 +50,6 @@ def show_job(visit: Visit, job: str) -> Response:
         "job.html",
         job=found,
         controls=service.job_details.may_control(visit.user, job),
-        times_out=found.timeout_seconds * SECOND < LONGEST_DURATION,
         command=shlex.join(found.command or ()),
         why=why,
         runs=runs,

@@ -21,7 +21,7 @@ def show_sign_in(visit: Guest, next: str = "/") -> Response:
 @router.post("/sign-in")
 def sign_in(visit: Guest) -> Response:
     target = visit.form.text("next")
-    with visit.attempt("token", UnauthenticatedError):
+    with visit.attempt("token", UnauthenticatedError), visit.signing_in():
         session = visit.service.sessions.start_with_token(visit.form.required("token"))
         return visit.enter(session, target)
     return show_sign_in(visit, target)
@@ -29,7 +29,7 @@ def sign_in(visit: Guest) -> Response:
 
 @router.get("/sign-in/link")
 def follow_link(visit: Guest, code: str = "", next: str = "/") -> Response:
-    with visit.attempt(None, UnauthenticatedError):
+    with visit.attempt(None, UnauthenticatedError), visit.signing_in():
         # Otherwise any site could sign its visitors in as someone else.
         if sent_by_another_site(visit.request):
             raise UnauthenticatedError(

@@ -14,7 +14,7 @@ from fairgpu.web.paging import ROWS
 from fairgpu.web.routing import page_router
 from fairgpu.web.visit import PageVisit, Visit
 from fairgpu.web.zombies.evidence import chart_of
-from fairgpu.zombies.storage import format_size
+from fairgpu.zombies.wording import format_size
 
 router = page_router()
 _SAVINGS_DAYS = 30

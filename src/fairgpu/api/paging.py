@@ -1,0 +1,36 @@
+"""Every list is a page, so that one that is given whole today can be cut later."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Query
+
+from fairgpu.model.views import Page
+from fairgpu.service.context import slice_of
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Paging:
+    cursor: str | None
+    limit: int
+
+    def of(self, items: Sequence[T]) -> Page[T]:
+        return slice_of(items, self.cursor, self.limit)
+
+
+async def _paging(
+    cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> _Paging:
+    return _Paging(cursor, limit)
+
+
+Paging = Annotated[_Paging, Depends(_paging)]
+
+
+def whole(items: list[T]) -> Page[T]:
+    """For a list that does not grow with time."""
+    return Page(items, None)

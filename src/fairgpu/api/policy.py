@@ -1,0 +1,57 @@
+"""Routes for the policy, its revisions and the audit log."""
+
+from dataclasses import dataclass
+
+from fastapi import APIRouter
+
+from fairgpu.api.dependencies import Caller, TheService
+from fairgpu.api.paging import Paging
+from fairgpu.model.divisions import Divided, Restoration
+from fairgpu.model.views import AuditEntry, Input, Page, PolicyChange, PolicyRevision
+
+router = APIRouter(tags=["policy"])
+
+
+@dataclass
+class PolicyUpload(Input):
+    """`name` is what messages call the file."""
+
+    source: str
+    name: str = "policy"
+    reason: str | None = None
+    dry_run: bool = False
+    force: bool = False
+
+
+@router.get("/policy", summary="Get the policy in force")
+def get_policy(service: TheService) -> PolicyRevision:
+    return service.governance.export()
+
+
+@router.put("/policy", summary="Apply a policy")
+def apply_policy(service: TheService, user: Caller, upload: PolicyUpload) -> PolicyChange:
+    return service.governance.apply(user, **vars(upload))
+
+
+@router.get("/policy/revisions", summary="List the policy's revisions")
+def list_revisions(service: TheService, paging: Paging) -> Page[PolicyRevision]:
+    """The newest first."""
+    return service.governance.page(paging.cursor, paging.limit)
+
+
+@router.get("/policy/revisions/{revision}", summary="Get a revision")
+def get_revision(service: TheService, revision: int) -> PolicyRevision:
+    return service.governance.export(revision)
+
+
+@router.post("/policy/revisions/{revision}/restore", summary="Restore a revision, or its budgets")
+def restore_revision(service: TheService, user: Caller, revision: int, how: Restoration) -> Divided:
+    return service.divisions.restore(
+        user, revision, how.account, how.reason, seen=how.revision, dry_run=how.dry_run
+    )
+
+
+@router.get("/audit", summary="Read the audit log")
+def list_audit_entries(service: TheService, user: Caller, paging: Paging) -> Page[AuditEntry]:
+    """The newest first."""
+    return service.governance.audit(user, paging.cursor, paging.limit)

@@ -1,0 +1,36 @@
+"""Routes for pools and their nodes."""
+
+from dataclasses import dataclass
+
+from fastapi import APIRouter
+
+from fairgpu.api.dependencies import Caller, TheService
+from fairgpu.api.paging import whole
+from fairgpu.model.views import Input, Node, Page, Pool
+
+router = APIRouter(tags=["pools"])
+
+
+@dataclass
+class Drain(Input):
+    reason: str | None = None
+
+
+@router.get("/pools", summary="List pools")
+def list_pools(service: TheService) -> Page[Pool]:
+    return whole(service.overview.pools())
+
+
+@router.get("/nodes", summary="List nodes")
+def list_nodes(service: TheService) -> Page[Node]:
+    return whole(service.overview.nodes())
+
+
+@router.post("/nodes/{node}/drain", status_code=204, summary="Drain a node")
+def drain_node(service: TheService, user: Caller, node: str, drain: Drain) -> None:
+    service.governance.drain(user, node, drain.reason)
+
+
+@router.post("/nodes/{node}/undrain", status_code=204, summary="End a node's drain")
+def undrain_node(service: TheService, user: Caller, node: str) -> None:
+    service.governance.drain(user, node, None, undo=True)
