@@ -137,6 +137,9 @@ def upgrade() -> None:
         sa.Column("problem", sa.JSON(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_dated_changes")),
     )
+    op.create_index(
+        op.f("ix_dated_changes_state_starts_at"), "dated_changes", ["state", "starts_at"]
+    )
     op.create_table(
         "deferred_entries",
         sa.Column("entry", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -178,7 +181,7 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.BigInteger(), nullable=False),
         sa.Column("account", sa.Text(), nullable=True),
         sa.Column("user", sa.Text(), nullable=True),
-        sa.Column("gpus", sa.Float(), nullable=False),
+        sa.Column("gpus", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint(
             "resource", "node", "pool", "started_at", name=op.f("pk_foreign_holds")
         ),
@@ -237,27 +240,32 @@ def upgrade() -> None:
     op.create_table(
         "held_days",
         sa.Column("month", sa.Integer(), nullable=False),
+        sa.Column("grain", sa.Integer(), nullable=False),
         sa.Column("holder", sa.BigInteger(), nullable=False),
         sa.Column("day", sa.Integer(), nullable=False),
         sa.Column("source", sa.BigInteger(), nullable=False),
         sa.Column("held", sa.BigInteger(), nullable=False),
         sa.Column("lost", sa.BigInteger(), nullable=False),
         sa.Column("idle", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("month", "holder", "day", "source", name=op.f("pk_held_days")),
+        sa.PrimaryKeyConstraint(
+            "month", "grain", "holder", "day", "source", name=op.f("pk_held_days")
+        ),
         sqlite_with_rowid=False,
     )
     op.create_table(
         "holders",
         sa.Column("month", sa.Integer(), nullable=False),
+        sa.Column("grain", sa.Integer(), nullable=False),
         sa.Column("id", sa.BigInteger(), nullable=False),
+        sa.Column("of_jobs", sa.Boolean(), nullable=False),
+        sa.Column("spare", sa.Boolean(), nullable=False),
         sa.Column("pool", sa.Text(), nullable=True),
         sa.Column("account", sa.Text(), nullable=True),
         sa.Column("user", sa.Text(), nullable=True),
         sa.Column("model", sa.Text(), nullable=True),
         sa.Column("pipeline", sa.Text(), nullable=True),
         sa.Column("labels", sa.JSON(), nullable=False),
-        sa.Column("spare", sa.Boolean(), nullable=False),
-        sa.PrimaryKeyConstraint("month", "id", name=op.f("pk_holders")),
+        sa.PrimaryKeyConstraint("month", "grain", "id", name=op.f("pk_holders")),
         sqlite_with_rowid=False,
     )
     op.create_table(
@@ -356,14 +364,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("number", name=op.f("pk_policy_revisions")),
     )
     op.create_table(
-        "pool_days",
-        sa.Column("day", sa.Date(), nullable=False),
-        sa.Column("source", sa.BigInteger(), nullable=False),
-        sa.Column("pool", sa.Text(), nullable=False),
-        sa.Column("held", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("day", "source", "pool", name=op.f("pk_pool_days")),
-    )
-    op.create_table(
         "pool_hours",
         sa.Column("hour", sa.BigInteger(), nullable=False),
         sa.Column("pool", sa.Text(), nullable=False),
@@ -438,20 +438,6 @@ def upgrade() -> None:
         sa.Column("midnight", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("mark", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("midnight", name=op.f("pk_stale_days")),
-    )
-    op.create_table(
-        "statement_lines",
-        sa.Column("month", sa.Date(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
-        sa.Column("of_month", sa.Date(), nullable=False),
-        sa.Column("kind", sa.String(32), nullable=False),
-        sa.Column("account", sa.Text(), nullable=True),
-        sa.Column("pool", sa.Text(), nullable=True),
-        sa.Column("service", sa.Text(), nullable=True),
-        sa.Column("card_time", sa.BigInteger(), nullable=False),
-        sa.Column("exact", sa.Text(), nullable=False),
-        sa.Column("amount", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("month", "number", name=op.f("pk_statement_lines")),
     )
     op.create_table(
         "traffic_days",
@@ -626,6 +612,24 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["job"], ["jobs.id"], name=op.f("fk_shells_job")),
         sa.PrimaryKeyConstraint("job", name=op.f("pk_shells")),
     )
+    op.create_table(
+        "statement_lines",
+        sa.Column("month", sa.Date(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("of_month", sa.Date(), nullable=False),
+        sa.Column("kind", sa.String(32), nullable=False),
+        sa.Column("account", sa.Text(), nullable=True),
+        sa.Column("pool", sa.Text(), nullable=True),
+        sa.Column("service", sa.Text(), nullable=True),
+        sa.Column("card_time", sa.BigInteger(), nullable=False),
+        sa.Column("exact", sa.Text(), nullable=False),
+        sa.Column("amount", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["month"], ["closed_months.month"], name=op.f("fk_statement_lines_month")
+        ),
+        sa.PrimaryKeyConstraint("month", "number", name=op.f("pk_statement_lines")),
+    )
+    op.create_index(op.f("ix_statement_lines_of_month"), "statement_lines", ["of_month"])
     op.create_table(
         "tokens",
         sa.Column("id", sa.Text(), nullable=False),
