@@ -16,6 +16,7 @@ import uvicorn
 
 from fairgpu.api.app import create_app
 from fairgpu.api.forwarding import install_forwarding
+from fairgpu.api.limiting import BoundedHeaders
 from fairgpu.api.metrics import install_metrics
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.places import ADMIN_TOKEN_FILE, URL_FILE
@@ -90,6 +91,7 @@ def _configure(service: Service, options: Options) -> uvicorn.Config:
         app,
         ssl_certfile=options.tls_cert,
         ssl_keyfile=options.tls_key,
+        http=BoundedHeaders,
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=5,

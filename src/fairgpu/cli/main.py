@@ -25,6 +25,7 @@ from fairgpu.cli import (
     shell,
     simulating,
     submitting,
+    upkeep,
     users,
     zombies,
 )
@@ -34,6 +35,7 @@ from fairgpu.model.errors import FairgpuError
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for module in (submitting, jobs, cluster, policy, reports, users, simulating, serving, kubernetes):
     app.add_typer(module.app)
+app.add_typer(upkeep.app)
 app.add_typer(shell.app)
 app.add_typer(budgets.app)
 app.add_typer(grants.app)

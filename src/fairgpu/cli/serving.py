@@ -15,28 +15,29 @@ from fairgpu.model.places import DEFAULT_PORT, default_data_folder
 
 app = typer.Typer()
 
+PolicyFile = Annotated[Path | None, Option(help="The first policy. Later ones need `apply`.")]
+SettingsFile = Annotated[
+    Path | None, Option(envvar="FAIRGPU_SETTINGS", help="Sources of evidence, channels and bills.")
+]
+Data = Annotated[Path | None, Option(help="For the database, logs and checkpoints.")]
+Gpus = Annotated[int | None, Option(min=1, max=1024, help="With no policy: declare this many.")]
+Pem = Annotated[Path | None, Option(help="A PEM file.")]
+Database = Annotated[
+    str | None, Option(envvar="FAIRGPU_DATABASE_URL", help="A PostgreSQL URL, in place of SQLite.")
+]
+
 
 @app.command()
 def serve(
-    policy: Annotated[
-        Path | None, Option(help="The first policy. Later ones need `apply`.")
-    ] = None,
-    settings: Annotated[
-        Path | None,
-        Option(envvar="FAIRGPU_SETTINGS", help="Sources of evidence, channels and bills."),
-    ] = None,
-    data: Annotated[Path | None, Option(help="For the database, logs and checkpoints.")] = None,
-    gpus: Annotated[
-        int | None, Option(min=1, max=1024, help="With no policy: declare this many.")
-    ] = None,
+    policy: PolicyFile = None,
+    settings: SettingsFile = None,
+    data: Data = None,
+    gpus: Gpus = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = DEFAULT_PORT,
-    tls_cert: Annotated[Path | None, Option(help="A PEM file.")] = None,
-    tls_key: Annotated[Path | None, Option(help="A PEM file.")] = None,
-    database: Annotated[
-        str | None,
-        Option(envvar="FAIRGPU_DATABASE_URL", help="A PostgreSQL URL, in place of SQLite."),
-    ] = None,
+    tls_cert: Pem = None,
+    tls_key: Pem = None,
+    database: Database = None,
     advertise_url: Annotated[
         str | None,
         Option(envvar="FAIRGPU_ADVERTISE_URL", help="Where other replicas reach this one."),

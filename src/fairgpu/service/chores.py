@@ -3,7 +3,9 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 
 from fairgpu.model.errors import FairgpuError
 from fairgpu.model.units import SECOND
@@ -22,6 +24,31 @@ class Chore:
     run: Callable[[], object]
     cancel: Callable[[], object] = lambda: None
     """Called from another thread at the end of the term, to cut a long run short."""
+
+
+class ChoreHealth:
+    """Which chores failed the last time that they ran."""
+
+    def __init__(self) -> None:
+        self._failed: dict[Chore, bool] = {}
+
+    def watch(self, chores: Iterable[Chore]) -> list[Chore]:
+        """Those of a new term, to be run in their place."""
+        failed = self._failed = dict.fromkeys(chores, False)
+
+        def run(chore: Chore) -> None:
+            try:
+                chore.run()
+            except Exception:
+                failed[chore] = True
+                raise
+            failed[chore] = False
+
+        return [replace(chore, run=partial(run, chore)) for chore in failed]
+
+    def failing(self) -> dict[str, bool]:
+        """By name, which several may share."""
+        return {chore.name: bad for chore, bad in sorted(self._failed.items(), key=itemgetter(1))}
 
 
 class Chores:

@@ -2,17 +2,39 @@
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import Connection
 
 from fairgpu.model.errors import UnavailableError
 
+_SCRIPTS = "fairgpu.store:migrations"
 
-def migrate(connection: Connection, name: str) -> None:
+
+def migrate(connection: Connection, name: str, schema: str = "head") -> None:
     """Call it in a write transaction, so that of several servers only the first does the work."""
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "fairgpu.store:migrations")
     try:
-        command.upgrade(config, "head")
+        command.upgrade(_config(connection), schema)
     except CommandError:
-        raise UnavailableError(f"{name} was written by a later fairgpu; upgrade this one") from None
+        raise later_schema(name) from None
+
+
+def later_schema(name: str) -> UnavailableError:
+    return UnavailableError(f"{name} was written by a later fairgpu; upgrade this one")
+
+
+def schema_of(connection: Connection) -> str | None:
+    """None until a server has used the database."""
+    return MigrationContext.configure(connection).get_current_revision()
+
+
+def known_schemas() -> list[str]:
+    """This version's comes first."""
+    return [each.revision for each in ScriptDirectory.from_config(_config()).walk_revisions()]
+
+
+def _config(connection: Connection | None = None) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", _SCRIPTS)
+    return config

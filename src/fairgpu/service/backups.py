@@ -1,0 +1,142 @@
+"""Backing the database up, and restoring it into a world that has gone on without it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import inspect
+
+from fairgpu.formats.backup_file import read_backup, verify, write_backup
+from fairgpu.model.backups import Header
+from fairgpu.model.errors import ConflictError, NotFoundError
+from fairgpu.model.findings import Action
+from fairgpu.model.phrases import phrase
+from fairgpu.model.units import to_datetime, wall_clock
+from fairgpu.service.data_folder import LOG_FOLDERS, SQLITE_FILE, occupied, traces
+from fairgpu.service.policies import Policies
+from fairgpu.service.users import FIRST_ADMIN
+from fairgpu.service.zombies import outcomes
+from fairgpu.service.zombies.dossier import Dossier
+from fairgpu.store import copying
+from fairgpu.store.database import Transaction
+from fairgpu.store.migrating import known_schemas, later_schema, migrate, schema_of
+from fairgpu.store.tables.cases import cases
+from fairgpu.store.tables.core import jobs
+from fairgpu.store.unmigrated import Unmigrated
+
+ID_GAP = 100_000
+"""Ids given out since the backup live on in clusters, scripts and notices, so they are skipped."""
+_NOTICE_GAP = 100
+
+
+class Restored(NamedTuple):
+    made_at: int
+    rows: int
+    live_jobs: int
+    next_job: int
+
+
+def back_up(file: Path, data: Path, url: str | None) -> int:
+    """Gives the number of rows."""
+    if not (url or (data / SQLITE_FILE).exists()):
+        raise NotFoundError(f"{data} has no database; pass the server's --data or --database")
+    database, now = Unmigrated(url or data / SQLITE_FILE), wall_clock()
+    with database.read() as connection:
+        if (schema := schema_of(connection)) is None:
+            raise NotFoundError(f"no server has used {database.name}; check --data and --database")
+        return write_backup(file, Header(schema, now), copying.dump(connection))
+
+
+def restore(file: Path, data: Path, url: str | None, now: int | None = None) -> Restored:
+    """In one transaction, so a failure leaves the database empty."""
+    rows, now = verify(file), now or wall_clock()
+    with read_backup(file) as (header, parts):
+        if header.schema not in known_schemas():
+            raise later_schema(str(file))
+        with _empty_database(data, url) as transaction:
+            connection = transaction.connection
+            migrate(connection, str(file), header.schema)
+            copying.load(connection, parts, str(file))
+            migrate(connection, str(file))
+            next_job = _skip_ids(transaction, data)
+            live_jobs = _skip_runs(transaction, data)
+            _give_notice_again(transaction, now)
+            made = f"backup of {to_datetime(header.made_at):%Y-%m-%d %H:%M:%S} UTC"
+            transaction.audit.note(now, FIRST_ADMIN, "restore", made)
+    return Restored(header.made_at, rows, live_jobs, next_job)
+
+
+@contextmanager
+def _empty_database(data: Path, url: str | None) -> Iterator[Transaction]:
+    with occupied(data, postgres=bool(url), alone=True), _new_place(data, url) as place:
+        database = Unmigrated(place)
+        with database.write() as connection:
+            if inspect(connection).get_table_names():
+                raise ConflictError(f"{database.name} is not empty; restore into a new database")
+            yield Transaction(connection)
+
+
+@contextmanager
+def _new_place(data: Path, url: str | None) -> Iterator[Path | str]:
+    if url:
+        yield url
+        return
+    path = data / SQLITE_FILE
+    # A killed server's last commits are in the side file, which SQLite would now delete.
+    for old in (path, data / f"{SQLITE_FILE}-wal"):
+        if old.exists() and old.stat().st_size:
+            raise ConflictError(
+                f"{data} has a database, and restoring replaces nothing; "
+                f"move {SQLITE_FILE}* out of it, or pass a new --data"
+            )
+    # Under another name, or a server would take what a killed restore had left for a new site.
+    draft = data / "restoring.db"
+    for left in data.glob(f"{draft.name}*"):
+        left.unlink()
+    draft.touch(mode=0o600)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _skip_ids(transaction: Transaction, data: Path) -> int:
+    """Gives the next job's id."""
+    connection = transaction.connection
+    seen = (run.job for run, _ in traces(data, *LOG_FOLDERS, "checkpoints", "runs"))
+    last_job = max(copying.last_id(connection, jobs) or 0, max(seen, default=0)) + ID_GAP
+    copying.set_last_id(connection, jobs, last_job)
+    copying.set_last_id(connection, cases, (copying.last_id(connection, cases) or 0) + ID_GAP)
+    return last_job + 1
+
+
+def _skip_runs(transaction: Transaction, data: Path) -> int:
+    """A run that began since is stopped as a stray, and must not pass for the job's next.
+
+    Gives the number of jobs that had not ended.
+    """
+    live = {job.id: job for job in transaction.jobs.live()}
+    for run, _ in traces(data, "runs"):
+        if (job := live.get(run.job)) and run.number > job.runs:
+            job.runs = run.number
+            transaction.jobs.save_progress([job])
+    return len(live)
+
+
+def _give_notice_again(transaction: Transaction, now: int) -> None:
+    """Claims, exemptions and undos since the backup are lost, so no notice from before counts."""
+    policy = Policies().current(transaction)
+    why = phrase("The database was restored from a backup.")
+    for resource in {case.resource.key for case in transaction.cases.open()}:
+        dossier = Dossier(transaction, policy, resource, now)
+        for case in dossier.cases:
+            # Mail programs hide a notice whose key they have seen.
+            case.notices += _NOTICE_GAP if case.notices else 0
+            if case.announced:
+                dossier.drop_notice(case)
+            if case.unfinished and not case.abandoning:
+                begun = case.in_force[-1].action is not Action.DELETE
+                outcomes.abandoned(dossier, case, why, begun=begun)
+            transaction.cases.save(case, now)

@@ -1,0 +1,80 @@
+"""A database as it is, of any schema or none, for commands that work beside a server."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from fairgpu.model.errors import InvalidError, UnavailableError
+from fairgpu.model.extras import require_extra
+
+
+class Unmigrated:
+    """A path stands for a SQLite file, and text for a PostgreSQL URL."""
+
+    def __init__(self, place: Path | str) -> None:
+        self._place, self.name = place, str(place)
+        if isinstance(place, str):
+            require_extra("postgres")
+            from fairgpu.store.postgres import parse_url
+
+            self._url = url = parse_url(place)
+            self.name = f"the database {url.database or ''} at {url.host or 'a local socket'}"
+
+    def read(self) -> AbstractContextManager[Connection]:
+        """One snapshot, which holds no writer up. The database refuses any change."""
+        return self._transaction(writing=False)
+
+    def write(self) -> AbstractContextManager[Connection]:
+        """Only while no server uses it."""
+        return self._transaction(writing=True)
+
+    @contextmanager
+    def _transaction(self, *, writing: bool) -> Iterator[Connection]:
+        place = self._place
+        try:
+            with (
+                _sqlite(place, writing) if isinstance(place, Path) else self._postgres(writing)
+            ) as connection:
+                yield connection
+        except DBAPIError as error:
+            # Later lines may quote a row, and so a job's environment.
+            cause = " ".join(str(error.orig).partition("\n")[0].split())
+            option = "--data" if isinstance(place, Path) else "--database or FAIRGPU_DATABASE_URL"
+            raise UnavailableError(f"{self.name} cannot be used: {cause}; check {option}") from None
+
+    @contextmanager
+    def _postgres(self, writing: bool) -> Iterator[Connection]:
+        engine = create_engine(
+            self._url,
+            connect_args={"client_encoding": "utf8"},
+            isolation_level="REPEATABLE READ",
+            execution_options={"postgresql_readonly": not writing},
+            poolclass=NullPool,
+            hide_parameters=True,
+        )
+        with engine.begin() as connection:
+            if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
+                raise InvalidError(
+                    f"{self.name} is in {encoding}, which cannot hold every name; "
+                    "make one with `createdb --encoding UTF8 --template template0`"
+                )
+            yield connection
+
+
+@contextmanager
+def _sqlite(path: Path, writing: bool) -> Iterator[Connection]:
+    address = f"{path.resolve().as_uri()}?mode={'rw' if writing else 'ro'}"
+    engine = create_engine(
+        "sqlite://",
+        creator=lambda: sqlite3.connect(address, uri=True, timeout=30, isolation_level=None),
+        poolclass=NullPool,
+        hide_parameters=True,
+    )
+    with engine.begin() as connection:
+        connection.exec_driver_sql("PRAGMA foreign_keys=ON")
+        connection.exec_driver_sql("BEGIN")
+        yield connection

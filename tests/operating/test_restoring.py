@@ -1,0 +1,105 @@
+"""A server on a restored database, in a world that went on after the backup."""
+
+from contextlib import closing
+
+import pytest
+
+from fairgpu.model.findings import Kind
+from fairgpu.service.backups import back_up, restore
+from fairgpu.store.database import Store
+from tests.service.pretend import Pretend
+from tests.waiting import wait_until
+
+
+@pytest.fixture
+def site(place, tmp_path):
+    """`go_back()` puts it on the database as that was at `save()`."""
+    source, target = place(), place()
+
+    def swap():
+        site.store.close()
+        restore(tmp_path / "backup", *target, now=site.now)
+        site.store = Store(target.open())
+
+    with closing(Pretend(source.open())) as site:
+        site.save = lambda: back_up(tmp_path / "backup", *source)
+        site.go_back = lambda: site.restart(swap)
+        yield site
+
+
+def test_an_owner_whose_claim_is_lost_gets_a_whole_new_notice(site):
+    case = site.zombie()
+    site.deliver()
+    site.save()
+    site.service.zombies.claim(site.admin, case.id, "30d", "needed")
+    site.elapse("5d")
+    site.go_back()
+    site.elapse("5d")
+    assert site.cluster.writes == []
+    assert len(site.deliver()) == 1
+    site.elapse("71h")
+    assert site.cluster.writes == []
+    site.elapse("1h")
+    assert site.cluster.writes == ["stop"]
+
+
+@pytest.mark.parametrize("deleting", [False, True])
+def test_an_action_that_had_begun_is_not_finished_without_a_new_notice(site, deleting):
+    if deleting:
+        site.stopped(Kind.EXPIRED)
+    site.zombie(Kind.EXPIRED)
+    site.deliver()
+    before = list(site.cluster.writes)
+    site.crash_at("carry_out", lambda: site.elapse("30d"))
+    site.save()
+    site.go_back()
+    site.elapse("30d")
+    assert site.cluster.writes == before
+
+
+def test_a_link_in_a_later_notice_never_leads_to_another_case(site):
+    site.save()
+    lost = site.zombie(name="ns/one")
+    site.go_back()
+    site.verdicts.clear()
+    assert int(site.zombie(name="ns/two").id) > int(lost.id)
+
+
+def test_real_jobs_are_adopted_or_stopped_and_none_runs_twice(machine):
+    marks, file = machine.folder / "marks", machine.folder / "site.backup"
+    script = (
+        f'echo "$NAME up" >> {marks}; trap "echo $NAME down >> {marks}; exit 0" TERM; '
+        "while :; do sleep 0.05; done"
+    )
+
+    def seen(name):
+        lines = marks.read_text().splitlines() if marks.exists() else []
+        return [line.split()[1] for line in lines if line.startswith(name)]
+
+    def submit(name, before="", **options):
+        command = ["sh", "-c", f"NAME={name}; {before}{script}"]
+        return client.submit(command, account="vision", gpus=1, **options).id
+
+    machine.serve()
+    with machine.client() as client:
+        steady = submit("steady")
+        once = "[ -e failed ] || { until [ -e fail ]; do sleep 0.05; done; >failed; exit 1; }; "
+        retried = submit("retried", f"cd {machine.folder}; {once}", retries=1)
+        machine.until(steady, "running")
+        machine.until(retried, "running")
+        machine.cli("backup", file, "--data", machine.data)
+        (machine.folder / "fail").touch()
+        unknown = submit("unknown")
+        wait_until(lambda: seen("retried") and seen("unknown"), 60)
+    assert "another server" in machine.cli("restore", file, "--data", machine.data, code=1).stderr
+    machine.kill()
+    for each in machine.data.glob("fairgpu.db*"):
+        each.unlink()
+    (machine.data / "checkpoints/777777").mkdir()
+    assert "2 jobs had not ended" in machine.cli("restore", file, "--data", machine.data).stderr
+    machine.serve()
+    wait_until(lambda: len(seen("retried")) == 3 and len(seen("unknown")) == 2, 90)
+    assert (seen("steady"), seen("retried")) == (["up"], ["up", "down", "up"])
+    with machine.client() as client:
+        assert {job.id for job in client.jobs()} == {steady, retried}
+        assert int(submit("new")) > 777777 > int(unknown)
