@@ -37,6 +37,7 @@ def upgrade() -> None:
         sa.Column("detail", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_audit")),
     )
+    op.create_index(op.f("ix_audit_action"), "audit", ["action"])
     op.create_table(
         "bill_exports",
         sa.Column("name", sa.Text(), nullable=False),
@@ -324,8 +325,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_jobs")),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_jobs_ended_at"), "jobs", ["ended_at"])
     op.create_index(
         op.f("ix_jobs_owner_idempotency_key"), "jobs", ["owner", "idempotency_key"], unique=True
+    )
+    op.create_index(
+        op.f("ix_jobs_pool_account_preemptions"),
+        "jobs",
+        ["pool", "account", "preemptions"],
+        sqlite_where=sa.text("preemptions > 0"),
+        postgresql_where=sa.text("preemptions > 0"),
     )
     op.create_index(op.f("ix_jobs_state"), "jobs", ["state"])
     op.create_index(op.f("ix_jobs_sweep_id"), "jobs", ["sweep", "id"])
