@@ -14,7 +14,7 @@ from fairgpu.model.errors import ForbiddenError, InvalidError, NotFoundError
 from fairgpu.model.units import HOUR, to_instant, wall_clock
 from fairgpu.policy.policy import Policy
 from fairgpu.service.costs.bill_exports import Exports
-from fairgpu.service.costs.bill_lines import billed_a_month
+from fairgpu.service.costs.tariffs import billed_a_month
 from fairgpu.settings.bills import BillSource
 from fairgpu.store.records import UserRecord
 from fairgpu.store.tables.bills import bill_charges

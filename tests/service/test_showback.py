@@ -198,10 +198,6 @@ def test_bills_are_added_unrounded_and_effective_cost_is_on_request(rig):
     rig.bill("0.0000000123", effective="13", **{"fairgpu.io/account": "lab.a"})
     assert rig.costs() == {"lab/a": Decimal("1.0000000123"), "unheld": 7}
     assert rig.show(effective=True).total == 21
-    first, after, showback = date(2026, 3, 30), date(2026, 4, 1), rig.service.showback
-    assert showback.daily("account", first, after) == {"lab/a": {first: Decimal("1.0000000123")}}
-    behind = showback.resources("account", "lab/a", first, after)
-    assert behind == [("job 1", 1), ("bucket", Decimal("0.0000000123"))]
 
 
 def test_unit_costs_use_only_days_that_were_counted_and_each_request_once(rig):

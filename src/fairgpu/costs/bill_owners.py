@@ -2,9 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from datetime import date
-from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -16,25 +13,9 @@ JOB_TAG, POOL_TAG = "fairgpu.io/job", "fairgpu.io/pool"
 
 class Owner(NamedTuple):
     account: str | None
+    user: str | None
     model: str | None
     pipeline: str | None
-    user: str | None
-
-
-@dataclass(slots=True)
-class BillLine:
-    """Lines add up: several may be alike in all but their costs."""
-
-    day: date | None
-    account: str | None
-    model: str | None
-    pipeline: str | None
-    user: str | None
-    service: str
-    resource: str | None
-    labels: dict[str, str]
-    billed: Decimal
-    effective: Decimal
 
 
 class BillOwners:
@@ -65,9 +46,9 @@ class BillOwners:
         )
         return Owner(
             listed(section.accounts) or next(filter(None, accounts), None),
+            _first(names.user, folded),
             listed(section.models) or _first(names.model, folded),
             _first(names.pipeline, folded),
-            _first(names.user, folded),
         )
 
 

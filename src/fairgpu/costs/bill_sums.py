@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from datetime import date
 from decimal import Decimal
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain
 
+from fairgpu.costs.money import ZERO
 from fairgpu.model.bills import PLACES, Charges, DayCost
 
-ZERO = Decimal(0)
 _PRIME = 2**127 - 1
 _SCALE = 1 / PLACES
 
@@ -38,15 +39,23 @@ def totals(costs: Iterable[DayCost]) -> tuple[Decimal, Decimal]:
 def fingerprint(all_charges: Iterable[Charges], so_far: int = 0) -> int:
     """Equal for equal bills, however their rows were ordered, split or summed.
 
-    That holds because it is linear: each cost is weighted by a hash of what it was charged for.
+    That holds because it is linear: each cost is weighted by hashes of its day and of what it was
+    charged for.
     """
     for charges in all_charges:
-        tags = sorted(charges.tags.items())
-        kind = repr((charges.service, charges.sub_account, charges.metered, tags))
+        kind = charges.service, charges.sub_account, charges.metered, sorted(charges.tags.items())
         for resource, costs in charges.resources.items():
-            weight = int.from_bytes(blake2b(ascii((kind, resource)).encode()).digest()[:16])
-            so_far += weight * sum(
-                day.toordinal() * ((int(billed * _SCALE) << 100) + int(effective * _SCALE))
+            so_far += _hash((kind, resource)) * sum(
+                _hash_of_day(day) * ((int(billed * _SCALE) << 100) + int(effective * _SCALE))
                 for day, billed, effective in costs
             )
     return so_far % _PRIME
+
+
+def _hash(value: object) -> int:
+    return int.from_bytes(blake2b(ascii(value).encode(), digest_size=16).digest())
+
+
+@lru_cache(maxsize=1000)
+def _hash_of_day(day: date) -> int:
+    return _hash(day.isoformat())

@@ -6,9 +6,9 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from fairgpu.costs.calendar import ONE_DAY, Calendar
-from fairgpu.costs.tally import in_branch
 from fairgpu.model.anomalies import Anomaly, Commit, Explanation, Spender
 from fairgpu.model.findings import Evidence, Finding, Kind, Platform, Resource, Verdict
+from fairgpu.model.names import account_path, in_branch
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import to_instant
 from fairgpu.settings.repositories import Repository
@@ -27,7 +27,7 @@ class History(NamedTuple):
 def is_mapped(repository: Repository, anomaly: Anomaly) -> bool:
     if anomaly.of is Spender.MODEL:
         return anomaly.name in repository.models
-    return any(in_branch(anomaly.name, each.replace(".", "/")) for each in repository.accounts)
+    return any(in_branch(anomaly.name, account_path(each)) for each in repository.accounts)
 
 
 def explained(

@@ -8,9 +8,11 @@ from fairgpu.costs.calendar import Calendar
 from fairgpu.model.jobs import Outcome
 from fairgpu.model.units import DAY
 
-_MODEL_LABELS = ("model", "fairgpu.io/model", "fairgpu_io_model")
-_PIPELINE_LABELS = ("pipeline", "fairgpu.io/pipeline", "fairgpu_io_pipeline")
+MODEL_LABELS = ("model", "fairgpu.io/model", "fairgpu_io_model")
+PIPELINE_LABELS = ("pipeline", "fairgpu.io/pipeline", "fairgpu_io_pipeline")
 _EVICTIONS = (Outcome.PREEMPTED, Outcome.DRAINED)
+SOME_JOB = -1
+"""In a sum of jobs, it stands for their numbers."""
 
 
 class Holder(NamedTuple):
@@ -67,8 +69,8 @@ def lost_since(outcome: Outcome | None, resumable: bool, stopped_at: int | None)
 
 
 def model_in(labels: Mapping[str, str]) -> str | None:
-    return next(filter(None, map(labels.get, _MODEL_LABELS)), None)
+    return next(filter(None, map(labels.get, MODEL_LABELS)), None)
 
 
 def pipeline_in(labels: Mapping[str, str]) -> str | None:
-    return next(filter(None, map(labels.get, _PIPELINE_LABELS)), None)
+    return next(filter(None, map(labels.get, PIPELINE_LABELS)), None)

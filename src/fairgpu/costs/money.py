@@ -13,7 +13,7 @@ FINEST = 30
 TICKS: int = HOUR * 10**FINEST
 """In one unit of the currency."""
 CENTS = 2
-_ZERO = Decimal(0)
+ZERO = Decimal(0)
 
 
 def ticks(amount: Decimal | Fraction) -> int:
@@ -30,7 +30,7 @@ def rounded(amount: int, places: int) -> int:
 def decimal(amount: int, places: int = 0) -> Decimal:
     """With no zeros at the end, beyond `places`."""
     if not amount and not places:
-        return _ZERO
+        return ZERO
     whole, part = divmod(abs(amount) // HOUR, 10**FINEST)
     digits = f"{part:0{FINEST}}".rstrip("0").ljust(places, "0")
     return Decimal(f"{'-' if amount < 0 else ''}{whole}.{digits}")

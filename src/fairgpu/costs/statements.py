@@ -34,7 +34,7 @@ class Line:
 def items_of(tally: Tally) -> dict[Item, tuple[int, int]]:
     """The time and cost of each, from a tally that is grouped as `BY` says."""
     cells = tally.cells.items()
-    return {Item(kind, *keys): (round(cell.time), cell.cost) for (kind, keys), cell in cells}
+    return {Item(kind, *keys): (round(cell.time), cell.cost) for ((kind, keys), _), cell in cells}
 
 
 def unbooked(

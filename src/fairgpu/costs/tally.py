@@ -4,55 +4,70 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from functools import cache
 from operator import attrgetter
 
-from fairgpu.costs.calendar import month_name
 from fairgpu.costs.capacity import Capacity
 from fairgpu.costs.holdings import Holder, Holding
-from fairgpu.costs.question import DATES, LABEL, Dimension, Question
+from fairgpu.costs.money import ZERO, ticks
+from fairgpu.costs.question import LABEL, Dimension, Question, too_much
+from fairgpu.model.bills import DayCost
 from fairgpu.model.cost_views import RowKind
+from fairgpu.model.names import in_branch
 
 Keys = tuple[str | None, ...]
-_Reader = Callable[[Holder, date], str | None]
-_NO_OWNERS = {*DATES, Dimension.POOL, Dimension.SERVICE, Dimension.RESOURCE}
+"""A value for each of the question's `by_holder`."""
+Whose = tuple[RowKind, Keys]
+_NO_OWNERS = {Dimension.POOL, Dimension.SERVICE, Dimension.RESOURCE}
 
 
 @dataclass(slots=True)
 class Cell:
-    """Money is in ticks, and time in milliseconds of a whole card."""
+    """The cost of GPU time is in ticks, and the time in milliseconds of a whole card."""
 
     used: int = 0
     idle: int = 0
     lost: int = 0
     spare: int = 0
-    billed: int = 0
     unclaimed: int = 0
     """Of a pool's cost, what no holder pays."""
+    billed: Decimal = ZERO
     time: float = 0
     idle_time: float = 0
 
     @property
     def cost(self) -> int:
-        return self.used + self.idle + self.lost + self.spare + self.billed + self.unclaimed
+        of_gpus = self.used + self.idle + self.lost + self.spare + self.unclaimed
+        return of_gpus + ticks(self.billed) if self.billed else of_gpus
 
 
 class Tally:
     def __init__(self, question: Question, capacity: Capacity) -> None:
         self.question, self._capacity = question, capacity
-        self.cells: dict[tuple[RowKind, Keys], Cell] = defaultdict(Cell)
+        self.cells: dict[tuple[Whose, date | None], Cell] = defaultdict(self._new_cell)
+        """The date is the day or the month's first, if the question groups by either."""
         self.unpriced: set[str] = set()
-        self._readers = [_reader(name, question.depth) for name in question.by]
+        names = question.by_holder
+        self.others: Whose = RowKind.OTHERS, (None,) * len(names)
+        self._readers = [_reader(name, question.depth) for name in names]
         self._filters = [_filter(name, value) for name, value in question.where.items()]
         if question.models:
-            self._filters.append(lambda holder, _: holder.model in question.models)
-        self._owners = [i for i, name in enumerate(question.by) if name not in _NO_OWNERS]
+            self._filters.append(lambda holder: holder.model in question.models)
+        self._owners = [i for i, name in enumerate(names) if name not in _NO_OWNERS]
+        self._when = cache(question.date_of)
 
-    def add_holdings(self, holdings: Iterable[Holding]) -> None:
+    def add_holdings(self, holdings: Iterable[Holding], *, lump_jobs: bool = False) -> None:
         """A holding may sum several days, if they have the rate of the one that it names."""
+        last = whose = None
+        discounts = Counter[tuple[str | None, date]]()
         for day, holder, spare, held, lost, idle in holdings:
-            if (cell := self._cell(holder, day)) is None:
+            if holder is not last:
+                last, whose = holder, self._whose(holder)
+                whose = self.others if whose and lump_jobs and holder.job else whose
+            if whose is None:
                 continue
+            cell = self.cells[whose, self._when(day)]
             full, reduced, cards, priced = self._capacity.rate(holder.pool, day)
             cell.time += held * cards
             cell.idle_time += idle * cards
@@ -65,63 +80,71 @@ class Tally:
                 cell.used += (held - lost - idle) * rate
                 continue
             cell.spare += (held - lost - idle) * rate
-            if full != reduced and self.question.covers_pools:
-                discount = self._cell(Holder(holder.pool), day, RowKind.SPARE_DISCOUNT)
-                assert discount is not None
-                discount.unclaimed += held * (full - reduced)
+            if full != reduced:
+                discounts[holder.pool, day] += held * (full - reduced)
+        for (pool, day), amount in discounts.items() if self.question.covers_pools else ():
+            if whose := self._whose(Holder(pool), RowKind.SPARE_DISCOUNT):
+                self.cells[whose, self._when(day)].unclaimed += amount
 
-    def add_billed(self, holder: Holder, day: date, amount: int) -> None:
-        if (cell := self._cell(holder, day)) is not None:
-            cell.billed += amount
+    def single_out(self, holdings: Iterable[Holding]) -> None:
+        """Give rows of their own to jobs that were lumped together."""
+        self.add_holdings(holdings := list(holdings))
+        back = (
+            each._replace(held=-each.held, lost=-each.lost, idle=-each.idle) for each in holdings
+        )
+        self.add_holdings(back, lump_jobs=True)
+
+    def add_billed(self, holder: Holder, costs: Iterable[DayCost]) -> None:
+        if whose := self._whose(holder):
+            for day, billed, effective in costs:
+                cell = self.cells[whose, self._when(day)]
+                cell.billed += effective if self.question.effective else billed
 
     def add_unheld(self, held: Counter[tuple[str | None, date]]) -> None:
         """Where more was held than the pool is known to have had, it had that much."""
         for (pool, day), gpu_time in self._capacity.gpu_time.items():
             left = gpu_time - held[pool, day]
-            if left > 0 and (cell := self._cell(Holder(pool), day, RowKind.UNHELD)) is not None:
-                rate = self._capacity.rate(pool, day)
+            if left > 0 and (whose := self._whose(Holder(pool), RowKind.UNHELD)):
+                cell, rate = self.cells[whose, self._when(day)], self._capacity.rate(pool, day)
                 cell.unclaimed += left * rate.full
                 cell.time += left * rate.cards
                 if not rate.priced:
                     self.unpriced.add(pool)
 
-    def _cell(self, holder: Holder, day: date, kind: RowKind | None = None) -> Cell | None:
+    def _whose(self, holder: Holder, kind: RowKind | None = None) -> Whose | None:
+        """None if a filter leaves it out."""
         for passes in self._filters:
-            if not passes(holder, day):
+            if not passes(holder):
                 return None
-        keys = tuple([read(holder, day) for read in self._readers])
+        keys = tuple([read(holder) for read in self._readers])
         if kind is None:
             owned = holder.account or any(keys[i] for i in self._owners)
             kind = RowKind.OWNED if owned else RowKind.UNOWNED
-        return self.cells[kind, keys]
+        return kind, keys
+
+    def _new_cell(self) -> Cell:
+        if len(self.cells) == self.question.most:
+            raise too_much(len(self.cells))
+        return Cell()
 
 
-def in_branch(account: str | None, branch: str) -> bool:
-    return f"{account or ''}/".startswith(f"{branch}/")
-
-
-def _reader(name: str, depth: int | None = None) -> _Reader:
+def _reader(name: str, depth: int | None = None) -> Callable[[Holder], str | None]:
     match name:
-        case Dimension.DAY:
-            return lambda _, day: day.isoformat()
-        case Dimension.MONTH:
-            return lambda _, day: month_name(day)
         case Dimension.JOB:
-            return lambda holder, _: None if holder.job is None else str(holder.job)
+            return lambda holder: None if holder.job is None else str(holder.job)
         case Dimension.RESOURCE:
-            return lambda holder, _: f"job {holder.job}" if holder.job else holder.resource
+            return lambda holder: f"job {holder.job}" if holder.job else holder.resource
         case Dimension.ACCOUNT if depth:
             ancestor = cache(lambda path: path and "/".join(path.split("/")[:depth]))
-            return lambda holder, _: ancestor(holder.account)
+            return lambda holder: ancestor(holder.account)
     if name.startswith(LABEL):
         label = name.removeprefix(LABEL)
-        return lambda holder, _: holder.labels.get(label) or None
-    field: Callable[[Holder], str | None] = attrgetter(name)
-    return lambda holder, _: field(holder)
+        return lambda holder: holder.labels.get(label) or None
+    return attrgetter(name)
 
 
-def _filter(name: str, value: str) -> Callable[[Holder, date], bool]:
+def _filter(name: str, value: str) -> Callable[[Holder], bool]:
     if name == Dimension.ACCOUNT:
-        return lambda holder, _: in_branch(holder.account, value)
+        return lambda holder: in_branch(holder.account, value)
     read = _reader(name)
-    return lambda holder, day: read(holder, day) == value
+    return lambda holder: read(holder) == value

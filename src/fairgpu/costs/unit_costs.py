@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from fairgpu.costs.calendar import month_name
 from fairgpu.costs.money import decimal, rounded
-from fairgpu.costs.question import Dimension
+from fairgpu.costs.question import Dimension, Question
 from fairgpu.costs.tally import Keys, Tally
 from fairgpu.model.cost_views import CostRow, RowKind
 from fairgpu.model.observations import TrafficDay
@@ -32,20 +31,20 @@ class _Count:
         return decimal(rounded(self.cost * unit // self.count, _PLACES)) if self.count else None
 
 
-def added_to(rows: list[CostRow], traffic: Iterable[TrafficDay], daily: Tally) -> list[CostRow]:
-    """The rows are by model, and perhaps by date. `daily` is grouped as `BY` says."""
+def added_to(
+    rows: list[CostRow], question: Question, traffic: Iterable[TrafficDay], daily: Tally
+) -> list[CostRow]:
+    """The question is by model, and perhaps by date. `daily` is grouped as `BY` says."""
     counted: dict[tuple[str, int], list[TrafficDay]] = defaultdict(list)
     for each in traffic:
         if each.model and each.covered:
             counted[each.model, each.day].append(each)
-    by = list(rows[0].keys) if rows else []
     sums: dict[Keys, tuple[_Count, _Count]] = defaultdict(lambda: (_Count(), _Count()))
     for (model, midnight), counts in counted.items():
         day = to_datetime(midnight).date()
-        dates: dict[str, str] = {Dimension.DAY: day.isoformat(), Dimension.MONTH: month_name(day)}
-        cell = daily.cells.get((RowKind.OWNED, (model, day.isoformat())))
+        cell = daily.cells.get(((RowKind.OWNED, (model,)), day))
         cost = cell.cost if cell else 0
-        requests, tokens = sums[tuple(dates.get(name, model) for name in by)]
+        requests, tokens = sums[tuple(question.keys_of([model], day).values())]
         requests.add([each.requests for each in counts], cost)
         tokens.add([each.tokens for each in counts if each.tokens is not None], cost)
 

@@ -32,6 +32,11 @@ def account_path(name: str) -> str:
     return name.strip().replace(".", "/").strip("/")
 
 
+def in_branch(account: str | None, branch: str) -> bool:
+    """At or below it. The empty branch is the whole site, with what has no account."""
+    return not branch or f"{account or ''}/".startswith(f"{branch}/")
+
+
 def label_name(text: str) -> str:
     if not _LABEL.fullmatch(text):
         raise InvalidError(f'"{text}" cannot name a label; use letters, digits and _ . / -')

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import case, delete, insert, literal, null, select, update
+from sqlalchemy import and_, case, delete, extract, insert, literal, null, select, update
 
 from fairgpu.costs.bill_sums import by_day, costs_in, totals
 from fairgpu.model.bills import Charges, DayCost
@@ -59,6 +59,7 @@ class BillRecord:
 
 class Detail(Enum):
     TOTALS = auto()
+    MONTHS = auto()
     DAYS = auto()
     RESOURCES = auto()
 
@@ -70,7 +71,8 @@ class StoredCharges(NamedTuple):
     metered: bool
     tags: dict[str, str]
     resources: dict[str, list[DayCost]]
-    """With less detail, there is one resource, without a name. `TOTALS` may also merge days."""
+    """With less detail, there is one resource, without a name. With less than `DAYS`, the first
+    of some days may stand for them all."""
 
 
 def packed(all_charges: Iterable[Charges]) -> list[dict[str, object]]:
@@ -100,8 +102,12 @@ class Bills(Repository):
         """From `start` up to but not including `end`."""
         c = bill_charges.c
         within = (c.first_day >= literal(start)) & (c.last_day < literal(end))
+        in_one_month = and_(
+            *(extract(part, c.first_day) == extract(part, c.last_day) for part in ("year", "month"))
+        )
         details = {
             Detail.TOTALS: case((within, null()), else_=c.days),
+            Detail.MONTHS: case((within & in_one_month, null()), else_=c.days),
             Detail.DAYS: c.days,
             Detail.RESOURCES: c.resources,
         }
@@ -141,11 +147,10 @@ class Bills(Repository):
 
     def save(self, bill: BillRecord) -> None:
         """A new one gets its id."""
-        row = {name: value for name, value in vars(bill).items() if name != "id"}
         if bill.id:
-            self._db.execute(update(bills).where(bills.c.id == bill.id), row)
+            self._db.execute(update(bills).where(bills.c.id == bill.id), vars(bill))
         else:
-            bill.id = self._db.execute(insert(bills).returning(bills.c.id), row).scalar_one()
+            bill.id = self._insert(bills, vars(bill))
 
     def add_charges(self, bill: int, rows: list[dict[str, object]]) -> None:
         if rows:

@@ -1,15 +1,41 @@
 """The ledger and the observations, as costs read them."""
 
-from collections.abc import Collection, Iterator
-from functools import lru_cache
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache, reduce
+from operator import add
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Select, Text, cast, exists, func, or_, select, type_coerce
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Table,
+    Text,
+    case,
+    cast,
+    exists,
+    func,
+    null,
+    select,
+    type_coerce,
+)
 
-from fairgpu.costs.holdings import Holder, Stretch, lost_since, model_in, pipeline_in
+from fairgpu.costs.capacity import Rate
+from fairgpu.costs.holdings import (
+    MODEL_LABELS,
+    PIPELINE_LABELS,
+    Holder,
+    Stretch,
+    lost_since,
+    model_in,
+    pipeline_in,
+)
+from fairgpu.costs.money import TICKS
+from fairgpu.costs.question import LABEL, Dimension
 from fairgpu.model.jobs import Claim
 from fairgpu.model.observations import GpuDay
+from fairgpu.model.units import HOUR
+from fairgpu.store.expressions import WIDTH, clipped, in_branch
 from fairgpu.store.repository import Repository, in_chunks
 from fairgpu.store.tables.core import jobs, ledger, runs
 from fairgpu.store.tables.costs import deferred_entries, foreign_holds
@@ -28,6 +54,9 @@ _ENTRIES = (
     .outerjoin(runs, (runs.c.job == ledger.c.job) & (runs.c.number == ledger.c.run))
 )
 _DEFERRED = ledger.c.id.in_(select(deferred_entries.c.entry))
+_THE_JOB = jobs.alias()
+Filters = Mapping[str, str]
+"""A question's."""
 
 
 class Holdings(Repository):
@@ -36,22 +65,20 @@ class Holdings(Repository):
         start: int,
         end: int,
         now: int,
+        where: Filters,
         *,
         after: int = 0,
-        account: str | None = None,
         of_jobs: Collection[int] | None = None,
     ) -> Iterator[Stretch]:
         """Those that overlap the span, open runs too, less what is rolled up to entry `after`."""
-        entered = _ENTRIES.where(ledger.c.ended_at > start, ledger.c.started_at < end)
+        entered = _ENTRIES.where(*_entries_in(start, end, where))
         running = (
             select(*_JOB, type_coerce(runs.c.outcome, Text), runs.c.stopped_at)
-            .add_columns(runs.c.claim == Claim.SPARE, jobs.c.gpus * jobs.c.replicas)
+            .add_columns(runs.c.claim == Claim.SPARE, WIDTH)
             .add_columns(runs.c.claim_since, cast(now, runs.c.ended_at.type))
             .join_from(runs, jobs)
-            .where(runs.c.ended_at.is_(None), runs.c.claim_since < end)
+            .where(runs.c.ended_at.is_(None), runs.c.claim_since < end, *_meeting(where, runs))
         )
-        if account:
-            entered = entered.where(in_branch(ledger.c.account, account))
         if of_jobs is not None:
             for chunk in in_chunks(of_jobs):
                 yield from self._stretches(entered.where(ledger.c.job.in_(chunk)))
@@ -64,6 +91,36 @@ class Holdings(Repository):
             if of_jobs is None or stretch.holder.job in of_jobs:
                 yield stretch
 
+    def has_more_than(self, most: int, start: int, end: int, where: Filters) -> bool:
+        query = select(ledger.c.id).where(*_entries_in(start, end, where))
+        return self._db.scalar(query.offset(most).limit(1)) is not None
+
+    def dearest(
+        self, count: int, spans: Sequence[tuple[int, int, Mapping[str, Rate]]], where: Filters
+    ) -> set[int]:
+        """So many jobs, by what the ledger has of them, and all that run; with fewer, none.
+
+        The spans follow one another, each with its rates by pool.
+        """
+        c, costs = ledger.c, []
+        for start, end, rates in spans:
+            # The time counts for a little too, so that it ranks jobs that cost nothing.
+            weights = [
+                (test, rate / TICKS * HOUR + cards * 1e-12)
+                for pool, (full, reduced, cards, _) in rates.items()
+                for test, rate in (
+                    ((c.pool == pool) & (c.claim == Claim.SPARE), reduced),
+                    (c.pool == pool, full),
+                )
+            ]
+            time = clipped(c.ended_at, start, end) - clipped(c.started_at, start, end)
+            costs.append(time * case(*weights, else_=0.0))
+        query = select(c.job).where(*_entries_in(spans[0][0], spans[-1][1], where)).group_by(c.job)
+        ended = query.order_by(func.sum(c.gpus * reduce(add, costs)).desc()).limit(count)
+        running = select(runs.c.job).where(runs.c.ended_at.is_(None), *_meeting(where, runs))
+        found = set(self._db.scalars(ended))
+        return found.union(self._db.scalars(running)) if len(found) == count else set()
+
     def to_roll_up(self, after: int, limit: int) -> list[tuple[int, bool, Stretch]]:
         """Entries, each with whether its run goes on. Deferred ones come once it is over."""
         going_on = runs.c.ended_at.is_(None) & runs.c.job.is_not(None)
@@ -74,14 +131,15 @@ class Holdings(Repository):
             for row in self._db.execute(query.where(which))
         ]
 
-    def idle_or_foreign(self, midnight: int, job: int | None, account: str | None) -> list[GpuDay]:
-        """`account` narrows down only the jobs."""
+    def idle(self, midnight: int, where: Filters, of_jobs: Collection[int] | None) -> list[GpuDay]:
         c = gpu_days.c
-        idle = c.idle > 0
-        if account:
-            idle &= exists().where(jobs.c.id == c.job, in_branch(jobs.c.account, account))
-        query = select(gpu_days).where(c.day == midnight, or_(idle, c.job.is_(None)))
-        return self._all(GpuDay, query if job is None else query.where(c.job == job))
+        query = select(gpu_days).where(c.day == midnight, c.idle > 0, *_meeting(where, gpu_days))
+        tests = [c.job.is_not(None)] if of_jobs is None else map(c.job.in_, in_chunks(of_jobs))
+        return [each for test in tests for each in self._all(GpuDay, query.where(test))]
+
+    def foreign(self, midnight: int) -> list[GpuDay]:
+        c = gpu_days.c
+        return self._all(GpuDay, select(gpu_days).where(c.day == midnight, c.job.is_(None)))
 
     def observed_span(self) -> tuple[int, int] | None:
         """The first and last instants of which anything was observed."""
@@ -111,8 +169,39 @@ class Holdings(Repository):
         return (_stretch(*row) for row in self._db.execute(query))
 
 
-def in_branch(column: ColumnElement[str], account: str) -> ColumnElement[bool]:
-    return or_(column == account, column.startswith(f"{account}/", autoescape=True))
+def _entries_in(start: int, end: int, where: Filters) -> list[ColumnElement[bool]]:
+    return [ledger.c.ended_at > start, ledger.c.started_at < end, *_meeting(where, ledger)]
+
+
+def _meeting(where: Filters, table: Table) -> Iterator[ColumnElement[bool]]:
+    """The filters, for a table with a column `job`. Its own columns save a look at the job."""
+    for name, value in where.items():
+        column = table.c[name] if name in table.c else _of_the_job(name)
+        if name == Dimension.ACCOUNT:
+            test = in_branch(column, value)
+        else:
+            test = column == (int(value) if name == Dimension.JOB else value)
+        yield test if name in table.c else exists().where(_THE_JOB.c.id == table.c.job, test)
+
+
+def _of_the_job(name: str) -> ColumnElement[Any]:
+    c = _THE_JOB.c
+
+    def first_of(*labels: str) -> ColumnElement[Any]:
+        return func.coalesce(*(func.nullif(c.labels[each].as_string(), "") for each in labels), "")
+
+    match name:
+        case Dimension.ACCOUNT | Dimension.POOL:
+            return c[name]
+        case Dimension.USER:
+            return c.owner
+        case Dimension.MODEL | Dimension.PIPELINE:
+            return first_of(*(MODEL_LABELS if name == Dimension.MODEL else PIPELINE_LABELS))
+        case Dimension.RESOURCE:
+            return "job " + cast(c.id, Text)
+        case Dimension.SERVICE:
+            return cast(null(), Text)
+    return first_of(name.removeprefix(LABEL))
 
 
 def _stretch(*row: Any) -> Stretch:

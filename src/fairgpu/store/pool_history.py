@@ -1,11 +1,8 @@
 """What pools were made of and what they cost, which outlasts their nodes and the policy."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date
-from decimal import Decimal
 from fractions import Fraction
 
-import msgspec
 from sqlalchemy import and_, func, or_, select
 
 from fairgpu.costs.capacity import PoolPrices, PoolSize
@@ -13,8 +10,6 @@ from fairgpu.costs.observed import ForeignHold, PoolNode
 from fairgpu.policy.costs import Price
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.costs import foreign_holds, pool_nodes, pool_prices, pool_sizes
-
-_Steps = tuple[tuple[date, Decimal], ...]
 
 
 class PoolHistory(Repository):
@@ -46,11 +41,11 @@ class PoolHistory(Repository):
             }
             for pool, each in prices.items()
         )
-        self._upsert(pool_prices, map(msgspec.to_builtins, rows))
+        self._upsert(pool_prices, rows)
 
     def prices(self) -> dict[str, PoolPrices]:
         return {
-            pool: PoolPrices(_price(full), _price(spare), has_gpus)
+            pool: PoolPrices(Price(full), Price(spare), has_gpus)
             for pool, full, spare, has_gpus in self._db.execute(select(pool_prices))
         }
 
@@ -71,7 +66,3 @@ class PoolHistory(Repository):
         c = foreign_holds.c
         query = select(foreign_holds).where(c.ended_at > start, c.started_at < end)
         return self._all(ForeignHold, query.order_by(c.started_at))
-
-
-def _price(steps: object) -> Price:
-    return Price(msgspec.convert(steps, _Steps))

@@ -34,8 +34,7 @@ class Repository:
         unless_lower: Column[Any] | None = None,
     ) -> None:
         """Add rows, or replace those with the same primary key."""
-        dialect = postgresql if self._db.dialect.name == "postgresql" else sqlite
-        insert = dialect.insert(table)
+        insert = self._inserting(table)
         new = insert.excluded
         upsert = insert.on_conflict_do_update(
             index_elements=table.primary_key.columns,
@@ -44,6 +43,10 @@ class Repository:
         )
         if values := list(rows):
             self._db.execute(upsert, values)
+
+    def _inserting(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+        """An insert that can be told what to do on a conflict."""
+        return (postgresql if self._db.dialect.name == "postgresql" else sqlite).insert(table)
 
 
 def in_chunks(ids: Collection[int]) -> Iterator[list[int]]:

@@ -1,71 +1,95 @@
 """GPU time summed by day and holder, and how far that sum has got."""
 
 import secrets
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from datetime import date
+from enum import IntEnum
 from hashlib import blake2b
-from typing import Any
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Subquery, delete, func, insert, literal_column, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import (
+    ColumnElement,
+    Subquery,
+    and_,
+    delete,
+    func,
+    insert,
+    literal,
+    literal_column,
+    select,
+)
 
-from fairgpu.costs.calendar import ONE_DAY
-from fairgpu.costs.holdings import Holder, Holding
+from fairgpu.costs.calendar import ONE_DAY, days
+from fairgpu.costs.holdings import SOME_JOB, Holder, Holding
 from fairgpu.costs.question import LABEL, Dimension, Question
 from fairgpu.model.units import DAY, to_datetime
-from fairgpu.store.holdings import in_branch
+from fairgpu.store.expressions import in_branch
 from fairgpu.store.repository import Repository
-from fairgpu.store.tables.costs import (
-    deferred_entries,
-    held_days,
-    holders,
-    pool_days,
-    roll_up,
-    stale_days,
-)
+from fairgpu.store.tables.costs import deferred_entries, held_days, holders, roll_up, stale_days
 
 LEDGER = -1
 """As a source of rows."""
 _TIMES = ("held", "lost", "idle")
 _OWNERS = ("account", "user", "model", "pipeline")
-_DESCRIPTION = ("pool", *_OWNERS, "labels")
-"""The first fields of a `Holder`."""
+_DESCRIPTION = ("of_jobs", "spare", "pool", *_OWNERS, "labels")
+_BLANK: tuple[object, ...] = (None, None, None, {})
+"""For what follows the account in a description."""
 _CLEARED_AT_ONCE = 500
-Row = dict[str, Any]
+_ENCODE = msgspec.json.Encoder(order="sorted").encode
 
 
-@dataclass
-class Packed:
+class _Grain(IntEnum):
+    """How far holders are told apart, beyond their pool. The coarser, the fewer rows to read."""
+
+    TOP_ACCOUNT = 1
+    ACCOUNT = 2
+    LABELS = 3
+
+    @classmethod
+    def needed_by(cls, question: Question) -> "_Grain":
+        if any(name in _OWNERS[1:] or name.startswith(LABEL) for name in question.needs):
+            return cls.LABELS
+        deep = Dimension.ACCOUNT in question.by and question.depth != 1
+        below = "/" in question.where.get(Dimension.ACCOUNT, "")
+        return cls.ACCOUNT if deep or below else cls.TOP_ACCOUNT
+
+
+class Packed(NamedTuple):
     """Rows to add. Making them takes a while, so it is done before the transaction."""
 
-    holders: list[Row]
-    held_days: list[Row]
-    pool_days: list[Row]
+    holders: list[dict[str, Any]]
+    held_days: list[dict[str, Any]]
 
 
 def packed(source: int, holdings: Iterable[Holding]) -> Packed:
-    described: dict[tuple[int, int], Row] = {}
-    times: dict[tuple[int, int, int], Counter[str]] = defaultdict(Counter)
-    pools = Counter[tuple[date, str]]()
+    described: dict[tuple[int, bytes], tuple[object, ...]] = {}
+    times: dict[tuple[int, bytes], dict[date, list[int]]] = defaultdict(dict)
     for day, holder, spare, held, lost, idle in holdings:
-        row = dict(zip(_DESCRIPTION, holder, strict=False), spare=spare)
-        digest = blake2b(msgspec.json.encode(row, order="sorted"), digest_size=8).digest()
-        month, key = _number(day), int.from_bytes(digest, signed=True)
-        described[month, key] = row | {"month": month, "id": key}
-        times[month, key, day.day].update(held=held, lost=lost, idle=idle)
-        if holder.pool and held:
-            pools[day, holder.pool] += held
-    return Packed(
-        list(described.values()),
-        [
-            {"month": month, "holder": key, "day": day, "source": source, **sums}
-            for (month, key, day), sums in times.items()
-        ],
-        [{"day": d, "source": source, "pool": p, "held": held} for (d, p), held in pools.items()],
-    )
+        common, account = (holder.job is not None, spare, holder.pool), holder.account
+        for grain, description in (
+            (_Grain.TOP_ACCOUNT, (*common, account and account.partition("/")[0], *_BLANK)),
+            (_Grain.ACCOUNT, (*common, account, *_BLANK)),
+            (_Grain.LABELS, (*common, *holder[1:6])),
+        ):
+            described[key := (grain, _ENCODE(description))] = description
+            a, b, c = times[key].get(day, (0, 0, 0))
+            times[key][day] = [a + held, b + lost, c + idle]
+    rows = Packed([], [])
+    for (level, text), description in described.items():
+        digest = int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
+        fields = dict(zip(_DESCRIPTION, description, strict=True), grain=int(level), id=digest)
+        by_day = times[level, text]
+        rows.holders.extend(fields | {"month": month} for month in {*map(_number, by_day)})
+        place = {"grain": int(level), "holder": digest, "source": source}
+        rows.held_days.extend(
+            dict(zip(_TIMES, sums, strict=True), month=_number(day), day=day.day, **place)
+            for day, sums in by_day.items()
+        )
+    return rows
 
 
 class RollUp(Repository):
@@ -87,25 +111,23 @@ class RollUp(Repository):
         """False once nothing is left."""
         self._db.execute(delete(roll_up))
         self._db.execute(delete(deferred_entries))
-        self._db.execute(delete(pool_days))
-        month = self._db.scalar(select(func.min(holders.c.month)))
-        some = select(holders.c.id).where(holders.c.month == month).limit(_CLEARED_AT_ONCE)
+        if (
+            first := self._db.execute(select(holders.c.month, holders.c.grain).limit(1)).first()
+        ) is None:
+            return False
+        some = select(holders.c.id).filter_by(**first._asdict()).limit(_CLEARED_AT_ONCE)
         ids = list(self._db.scalars(some))
         for table, key in ((held_days, held_days.c.holder), (holders, holders.c.id)):
-            self._db.execute(delete(table).where(table.c.month == month, key.in_(ids)))
-        return bool(ids)
+            self._db.execute(delete(table).filter_by(**first._asdict()).where(key.in_(ids)))
+        return True
 
     def add(self, rows: Packed) -> None:
-        dialect = postgresql if self._db.dialect.name == "postgresql" else sqlite
         if rows.holders:
-            self._db.execute(dialect.insert(holders).on_conflict_do_nothing(), rows.holders)
-        for table, values in ((held_days, rows.held_days), (pool_days, rows.pool_days)):
-            adding, keys = dialect.insert(table), table.primary_key.columns
-            sums = {c.name: c + adding.excluded[c.name] for c in table.c if not c.primary_key}
-            if values:
-                self._db.execute(
-                    adding.on_conflict_do_update(index_elements=keys, set_=sums), values
-                )
+            self._db.execute(self._inserting(holders).on_conflict_do_nothing(), rows.holders)
+            adding, keys = self._inserting(held_days), held_days.primary_key.columns
+            sums = {name: held_days.c[name] + adding.excluded[name] for name in _TIMES}
+            upsert = adding.on_conflict_do_update(index_elements=keys, set_=sums)
+            self._db.execute(upsert, rows.held_days)
 
     def mark_stale(self, instants: Iterable[int]) -> None:
         """Call it in the transaction that changes what was observed on these days."""
@@ -117,12 +139,9 @@ class RollUp(Repository):
         return {row.midnight: row.mark for row in self._db.execute(select(stale_days))}
 
     def drop_observed(self, midnight: int) -> None:
-        day = to_datetime(midnight).date()
-        near, c = [day - ONE_DAY, day, day + ONE_DAY], held_days.c
-        months = {*map(_number, near)}
+        day, c = to_datetime(midnight).date(), held_days.c
+        months = {_number(day - ONE_DAY), _number(day + ONE_DAY)}
         self._db.execute(delete(held_days).where(c.month.in_(months), c.source == midnight))
-        c = pool_days.c
-        self._db.execute(delete(pool_days).where(c.day.in_(near), c.source == midnight))
 
     def mark_fresh(self, midnight: int, mark: str) -> None:
         unchanged = (stale_days.c.midnight == midnight) & (stale_days.c.mark == mark)
@@ -133,55 +152,55 @@ class RollUp(Repository):
         month = self._db.scalar(select(func.min(holders.c.month)))
         return date(month // 100, month % 100, 1) if month else None
 
-    def held_by_pool(
-        self, start: date, end: date, without: Collection[int]
-    ) -> Counter[tuple[str | None, date]]:
-        c = pool_days.c
-        query = select(c.pool, c.day, func.sum(c.held)).group_by(c.day, c.pool)
-        found = self._db.execute(query.where(c.day >= start, c.day < end, c.source.not_in(without)))
-        return Counter({(pool, day): int(held) for pool, day, held in found})
-
     def summed(
         self, start: date, end: date, without: Collection[int], question: Question
     ) -> Iterator[Holding]:
         """Within one month. It tells holders and days apart only as far as the question needs."""
-        c, daily = holders.c, Dimension.DAY in question.by
+        c, times = holders.c, _times(start, end, without, question)
         owners = [name for name in _OWNERS if name in question.needs]
         labels = [name.removeprefix(LABEL) for name in question.needs if name.startswith(LABEL)]
-        times = _times(start, end, without, question)
         groups: list[ColumnElement[Any]] = [c[name] for name in owners]
         groups += [c.labels[name].as_string() for name in labels]
-        groups += [c.pool, c.spare, c.account.is_(None), *([times.c.day] if daily else [])]
+        groups += [c.pool, c.of_jobs, c.account.is_not(None), c.spare, times.c.day]
+        same = c.month == _number(start), c.grain == _Grain.needed_by(question).value
         query = (
-            select(*groups, func.min(c.account), *(func.sum(times.c[name]) for name in _TIMES))
-            .join_from(times, holders, (c.month == _number(start)) & (c.id == times.c.holder))
+            select(*groups, *(func.sum(times.c[name]) for name in _TIMES))
+            .join_from(times, holders, and_(*same, c.id == times.c.holder))
             .group_by(*(literal_column(str(place + 1)) for place in range(len(groups))))
         )
-        named, labelled = len(owners), len(owners) + len(labels)
-        for row in self._db.execute(query).all():
-            fields = dict(zip(owners, row, strict=False), account=row[-4])
-            found = dict(zip(labels, row[named:labelled], strict=True))
-            holder = Holder(row[labelled], labels=found, **fields)
-            day = start.replace(day=row[-5]) if daily else start
-            yield Holding(day, holder, row[labelled + 1], int(row[-3]), int(row[-2]), int(row[-1]))
+        dates = {day.day: day for day in days(start, end)}
+        for (*values, pool, of_jobs, owned), rows in groupby(
+            self._db.execute(query).all(), itemgetter(slice(-5))
+        ):
+            fields = {"account": "some" if owned else None} | dict(
+                zip(owners, values, strict=False)
+            )
+            found = dict(zip(labels, values[len(owners) :], strict=True))
+            holder = Holder(pool, labels=found, job=SOME_JOB if of_jobs else None, **fields)
+            for row in rows:
+                spare, day, held, lost, idle = row[-5:]
+                yield Holding(dates[day], holder, spare, int(held), int(lost), int(idle))
 
 
 def _times(start: date, end: date, without: Collection[int], question: Question) -> Subquery:
-    c, month = held_days.c, _number(start)
+    c, part = held_days.c, {"month": _number(start), "grain": _Grain.needed_by(question).value}
     if Dimension.DAY in question.by:
         query = select(c.holder, c.day, *(c[name] for name in _TIMES))
     else:
         sums = (func.sum(c[name]).label(name) for name in _TIMES)
-        query = select(c.holder, *sums).group_by(c.holder)
-    query = query.where(c.month == month, c.day.between(start.day, (end - ONE_DAY).day))
-    wanted: list[ColumnElement[bool]] = []
+        query = select(c.holder, literal(start.day).label("day"), *sums).group_by(c.holder)
+    query = query.filter_by(**part).where(c.day.between(start.day, (end - ONE_DAY).day))
+    wanted = [
+        in_branch(holders.c.account, value)
+        if name == Dimension.ACCOUNT
+        else holders.c[name] == value
+        for name, value in question.where.items()
+        if name in _OWNERS
+    ]
     if question.models:
         wanted.append(holders.c.model.in_(question.models))
-    if account := question.where.get(Dimension.ACCOUNT):
-        wanted.append(in_branch(holders.c.account, account))
     if wanted:
-        ids = select(holders.c.id).where(holders.c.month == month, *wanted)
-        query = query.where(c.holder.in_(ids))
+        query = query.where(c.holder.in_(select(holders.c.id).filter_by(**part).where(*wanted)))
     return (query.where(c.source.not_in(without)) if without else query).subquery()
 
 

@@ -17,6 +17,7 @@ from fairgpu.connectors.errors import SourceError
 from fairgpu.connectors.storage.files import File, Files
 from fairgpu.model.bills import BillPart
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.names import SERVER
 from fairgpu.model.units import MINUTE
 from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
@@ -27,7 +28,7 @@ from fairgpu.store.records import UserRecord
 log = logging.getLogger(__name__)
 SETTLED_AFTER = 10 * MINUTE
 """An export that changed more lately may still lack parts."""
-_SERVER = UserRecord(name="fairgpu", admin=True)
+_SERVER = UserRecord(name=SERVER, admin=True)
 _ENDINGS = (".csv", ".gz", ".parquet")
 _PART_NUMBER = re.compile(r"((?<![a-z])part[-_]?\d|(?<=[-_/])00\d{2,}\.)[^/]*$", re.IGNORECASE)
 _LINE = msgspec.json.Decoder(BillPart | str)

@@ -10,7 +10,8 @@ from datetime import date
 from decimal import Decimal
 
 from fairgpu.costs.bill_owners import BillOwners
-from fairgpu.costs.bill_sums import ZERO, costs_in, fingerprint, totals
+from fairgpu.costs.bill_sums import costs_in, fingerprint, totals
+from fairgpu.costs.money import ZERO
 from fairgpu.model.bills import (
     LARGEST_COST,
     Bill,

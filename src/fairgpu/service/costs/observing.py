@@ -1,23 +1,29 @@
 """Reads what was observed on a day, and leaves out the pods that the ledger has."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterator, Set
+from functools import cached_property
 from itertools import accumulate
 
 from fairgpu.costs.calendar import Calendar
 from fairgpu.costs.holdings import Holding
-from fairgpu.costs.observed import POD, ObservedDay
+from fairgpu.costs.observed import POD, ObservedDay, PoolNode
+from fairgpu.costs.question import Dimension
 from fairgpu.model.observations import GpuDay
 from fairgpu.model.units import DAY
 from fairgpu.platforms.kubernetes import names
 from fairgpu.policy.policy import Policy
 from fairgpu.store.database import Transaction
+from fairgpu.store.holdings import Filters
 
 
 class Observations:
     def __init__(self, transaction: Transaction, policy: Policy, now: int) -> None:
         self._transaction, self._policy, self._now = transaction, policy, now
         self._calendar = Calendar(policy.file.costs.time_zone)
-        self._nodes = self._transaction.pool_history.nodes()
+
+    @cached_property
+    def _nodes(self) -> dict[str, PoolNode]:
+        return self._transaction.pool_history.nodes()
 
     def midnights(self, start: int, end: int) -> range:
         """Of the days in UTC that overlap the span and may have observations."""
@@ -25,18 +31,18 @@ class Observations:
         return range(max(start, first) // DAY * DAY, min(end, last + 1), DAY)
 
     def on(
-        self, midnight: int, job: int | None = None, account: str | None = None
+        self, midnight: int, where: Filters, of_jobs: Collection[int] | None = None
     ) -> Iterator[Holding]:
-        """It may leave out what is not this job's, or this account's."""
+        """Of foreign use, it may give more than the filters let pass."""
         holdings, end, now = self._transaction.holdings, midnight + DAY, self._now
         day = ObservedDay(midnight, self._calendar, self._nodes)
-        seen = holdings.idle_or_foreign(midnight, job, account)
+        seen = holdings.idle(midnight, where, of_jobs)
         if idle := {each.job for each in seen if each.job is not None}:
-            yield from day.idle_time(seen, holdings.stretches(midnight, end, now, of_jobs=idle))
-        if job is not None:
+            yield from day.idle_time(seen, holdings.stretches(midnight, end, now, {}, of_jobs=idle))
+        if of_jobs is not None or Dimension.JOB in where:
             return
         holds = self._transaction.pool_history.holds(midnight, end)
-        foreign = {each.holder: each for each in seen if each.job is None}
+        foreign = {each.holder: each for each in holdings.foreign(midnight)}
         if doubtful := foreign.keys() - {hold.resource.removeprefix(POD) for hold in holds}:
             pools = {node.pool for node in self._nodes.values()} | {*self._policy.pools}
             ours = holdings.workloads(pools, midnight, end)

@@ -74,7 +74,7 @@ class Roller:
             policy = context.policies.current(transaction)
             if policy.file.costs.time_zone != zone:
                 return
-            holdings = list(Observations(transaction, policy, context.clock()).on(midnight))
+            holdings = list(Observations(transaction, policy, context.clock()).on(midnight, {}))
         for first in range(0, len(holdings) + 1, BATCH):
             rows = packed(midnight, holdings[first : first + BATCH])
             with context.store.write() as transaction:

@@ -1,24 +1,25 @@
 """Who spent what. Like jobs, costs are open to every user."""
 
-from collections import defaultdict
 from dataclasses import replace
 from datetime import date
-from decimal import Decimal
 
 from fairgpu.costs import unit_costs
 from fairgpu.costs.calendar import ONE_DAY, Calendar, next_month
 from fairgpu.costs.question import Dimension, Question
 from fairgpu.costs.rows import rows_of
 from fairgpu.model.cost_views import CostRow, Costs
-from fairgpu.model.errors import NotFoundError, suggest
+from fairgpu.model.errors import NotFoundError
 from fairgpu.model.names import account_path
 from fairgpu.policy.policy import Policy
+from fairgpu.service.budgets.authority import known_account
 from fairgpu.service.context import Context, parse_id
 from fairgpu.service.costs.tallying import tally
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord
 from fairgpu.zombies.traffic.days import once
 
+MOST_ROWS = 200_000
+"""Any user may ask, and each takes about a kilobyte while the answer is made."""
 _UTC = Calendar("UTC")
 
 
@@ -28,20 +29,22 @@ class Showback:
 
     def show(self, question: Question) -> Costs:
         context, where, now = self._context, dict(question.where), self._context.clock()
-        if Dimension.ACCOUNT in where:
-            where[Dimension.ACCOUNT] = account_path(where[Dimension.ACCOUNT])
+        if account := account_path(where.pop(Dimension.ACCOUNT, "")):
+            where[Dimension.ACCOUNT] = account
         with context.store.read() as transaction:
             if Dimension.JOB in where:
                 where[Dimension.JOB] = str(_job(transaction, where[Dimension.JOB]).id)
-            policy, question = context.policies.current(transaction), replace(question, where=where)
+            policy = context.policies.current(transaction)
+            question = replace(question, where=where, most=question.most or MOST_ROWS)
             sums = tally(transaction, policy, question, now)
             total, rows = rows_of(sums)
             if question.counts_requests:
                 rows = _with_unit_costs(transaction, policy, question, now, rows)
             if Dimension.JOB in question.by:
                 rows = _with_job_names(transaction, rows)
-        if not rows and Dimension.ACCOUNT in where:
-            require_account(policy, where[Dimension.ACCOUNT])
+        if account and not rows:
+            # An account that has left the policy keeps its costs.
+            known_account(account, policy)
         return Costs(
             total=total,
             currency=policy.file.costs.currency,
@@ -68,28 +71,6 @@ class Showback:
         start = start or (end - ONE_DAY if end else today).replace(day=1)
         return start, end or next_month(max(start, today))
 
-    def daily(self, by: str, start: date, end: date) -> dict[str, dict[date, Decimal]]:
-        """The spend of each account or model, on the days on which it had any."""
-        spend: dict[str, dict[date, Decimal]] = defaultdict(dict)
-        for row in self.show(Question(start=start, end=end, by=(by, Dimension.DAY))).rows:
-            if name := row.keys[by]:
-                spend[name][date.fromisoformat(row.keys[Dimension.DAY] or "")] = row.cost
-        return dict(spend)
-
-    def resources(self, by: str, name: str, start: date, end: date) -> list[tuple[str, Decimal]]:
-        """The jobs, pods and billed resources behind an account or model, the dearest first."""
-        grouping = (Dimension.RESOURCE, Dimension.SERVICE)
-        spend: dict[str, Decimal] = defaultdict(Decimal)
-        for row in self.show(Question(start=start, end=end, by=grouping, where={by: name})).rows:
-            spend[next(filter(None, row.keys.values()), "")] += row.cost
-        return sorted(spend.items(), key=lambda item: -item[1])
-
-
-def require_account(policy: Policy, path: str) -> None:
-    """For when nothing was found: an account that has left the policy keeps its costs."""
-    if path not in policy.accounts:
-        raise NotFoundError(f'there is no account "{path}"; {suggest(path, policy.accounts)}')
-
 
 def _job(transaction: Transaction, job: str) -> JobRecord:
     if record := transaction.jobs.get(parse_id(job) or 0):
@@ -104,8 +85,8 @@ def _with_unit_costs(
     traffic = once(found)
     if not (models := frozenset(each.model for each in traffic if each.model)):
         return rows
-    daily = replace(question, by=unit_costs.BY, models=models)
-    return unit_costs.added_to(rows, traffic, tally(transaction, policy, daily, now))
+    daily = replace(question, by=unit_costs.BY, models=models, most=None)
+    return unit_costs.added_to(rows, question, traffic, tally(transaction, policy, daily, now))
 
 
 def _with_job_names(transaction: Transaction, rows: list[CostRow]) -> list[CostRow]:

@@ -6,7 +6,6 @@ from datetime import date, timedelta
 from decimal import Decimal
 from itertools import dropwhile
 
-from fairgpu.costs.bill_owners import Owner
 from fairgpu.costs.bill_sums import totals
 from fairgpu.costs.calendar import ONE_DAY, days
 from fairgpu.costs.jumps import Jump, combined
@@ -15,7 +14,7 @@ from fairgpu.costs.question import Dimension, Question
 from fairgpu.costs.tally import Keys
 from fairgpu.model.anomalies import Rise, Spender
 from fairgpu.policy.policy import Policy
-from fairgpu.service.costs.bill_lines import owned_charges
+from fairgpu.service.costs.charges import owned_charges
 from fairgpu.service.costs.tallying import tally
 from fairgpu.store.bills import Detail
 from fairgpu.store.database import Transaction
@@ -44,9 +43,8 @@ class Spending:
 
         first = end
         by = (Dimension.DAY, Dimension.ACCOUNT, Dimension.MODEL)
-        for (text, account, model), cost in self._ledger(Question(start=start, end=end, by=by)):
-            day = date.fromisoformat(text or "")
-            for who in _spenders(Owner(account, model, None, None)):
+        for (account, model), day, cost in self._ledger(Question(start=start, end=end, by=by)):
+            for who in _spenders(account, model):
                 add(who, None, day, cost)
                 first = min(first, day)
         covered[None].update(days(first, end))
@@ -58,7 +56,7 @@ class Spending:
         for owner, charges in owned_charges(
             self._transaction, self._policy, start, end, Detail.DAYS
         ):
-            for who in _spenders(owner) if charges.metered else ():
+            for who in _spenders(owner.account, owner.model) if charges.metered else ():
                 for day, billed, _ in charges.resources.get("", ()):
                     add(who, payers[charges.bill], day, billed)
         return {
@@ -92,22 +90,24 @@ class Spending:
     ) -> Iterator[tuple[str | None, str, Decimal]]:
         by = (Dimension.RESOURCE, Dimension.ACCOUNT, Dimension.MODEL)
         question = Question(start=start, end=end, by=by, where={who[0].value: who[1]})
-        for (resource, account, model), cost in self._ledger(question):
-            if resource and who in _spenders(Owner(account, model, None, None)):
+        for (resource, account, model), _, cost in self._ledger(question):
+            if resource and who in _spenders(account, model):
                 yield account, resource, cost
         found = owned_charges(self._transaction, self._policy, start, end, Detail.RESOURCES)
         for owner, charges in found:
-            if charges.metered and who in _spenders(owner):
+            if charges.metered and who in _spenders(owner.account, owner.model):
                 for resource, costs in charges.resources.items():
                     yield owner.account, resource or charges.service, totals(costs)[0]
 
-    def _ledger(self, question: Question) -> Iterator[tuple[Keys, Decimal]]:
+    def _ledger(self, question: Question) -> Iterator[tuple[Keys, date, Decimal]]:
         sums = tally(self._transaction, self._policy, question, self._now, bills=False)
-        return ((keys, decimal(cell.cost)) for (_, keys), cell in sums.cells.items() if cell.cost)
+        for ((_, keys), day), cell in sums.cells.items():
+            if cost := cell.cost:
+                yield keys, day or question.start, decimal(cost)
 
 
-def _spenders(owner: Owner) -> list[Who]:
-    both = (Spender.ACCOUNT, owner.account), (Spender.MODEL, owner.model)
+def _spenders(account: str | None, model: str | None) -> list[Who]:
+    both = (Spender.ACCOUNT, account), (Spender.MODEL, model)
     return [(of, name) for of, name in both if name]
 
 

@@ -6,16 +6,15 @@ from fairgpu.costs.calendar import Calendar, month_name, next_month
 from fairgpu.costs.money import CENTS, decimal
 from fairgpu.costs.question import Question
 from fairgpu.costs.statements import BY, Line, items_of, unbooked
-from fairgpu.costs.tally import in_branch
 from fairgpu.model.cost_views import Statement, StatementLine
 from fairgpu.model.errors import ConflictError
-from fairgpu.model.names import account_path
+from fairgpu.model.names import account_path, in_branch
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import HOUR, to_datetime
 from fairgpu.policy.policy import Policy
 from fairgpu.service.access import require_admin
+from fairgpu.service.budgets.authority import known_account
 from fairgpu.service.context import Context
-from fairgpu.service.costs.showback import require_account
 from fairgpu.service.costs.tallying import tally
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import UserRecord
@@ -33,10 +32,9 @@ class Statements:
             closed = next((each for each in months.all() if each.month == month), None)
             lines = months.lines_in(month) if closed else self._draft(transaction, policy, month)
         lines = [line for line in lines if line.amount or line.of_month == month]
-        if account is not None:
-            account = account_path(account)
-            if not (lines := [line for line in lines if in_branch(line.item.account, account)]):
-                require_account(policy, account)
+        if account := account_path(account or "") or None:
+            lines = [line for line in lines if in_branch(line.item.account, account)]
+            account = account if lines else known_account(account, policy)
         terms = closed or policy.file.costs
         return Statement(
             month=month_name(month),
@@ -60,6 +58,9 @@ class Statements:
             costs = policy.file.costs
             _check_closable(month, earlier, Calendar(costs.time_zone).day_of(now))
             lines = self._draft(transaction, policy, month)
+        if not (earlier or lines):
+            # A slip in the year would otherwise have to be followed by every month since.
+            raise ConflictError(f"{month_name(month)} has no costs; begin with a month that has")
         closed = ClosedMonth(
             month=month,
             currency=costs.currency,

@@ -3,18 +3,26 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from datetime import date
+from itertools import chain
 
 from fairgpu.costs.calendar import ONE_DAY, Calendar, by_month, days
 from fairgpu.costs.capacity import Capacity, PoolPrices
 from fairgpu.costs.holdings import Holder, Holding
-from fairgpu.costs.money import ticks
-from fairgpu.costs.question import Dimension, Question
+from fairgpu.costs.question import Dimension, Question, too_much
 from fairgpu.costs.tally import Tally
 from fairgpu.policy.policy import Policy
-from fairgpu.service.costs.bill_lines import bill_lines
+from fairgpu.service.costs.charges import owned_charges
 from fairgpu.service.costs.observing import Observations
 from fairgpu.store.bills import Detail
 from fairgpu.store.database import Transaction
+
+_MOST_RANKED, _MOST_PRICE_SPANS = 10_000, 24
+"""Up to these, the database picks the dearest jobs."""
+_DETAILS = (
+    (Dimension.RESOURCE, Detail.RESOURCES),
+    (Dimension.DAY, Detail.DAYS),
+    (Dimension.MONTH, Detail.MONTHS),
+)
 
 
 def prices_in(policy: Policy) -> dict[str, PoolPrices]:
@@ -39,70 +47,111 @@ class _Gathering:
         self, transaction: Transaction, policy: Policy, question: Question, now: int
     ) -> None:
         self._transaction, self._policy, self._question = transaction, policy, question
-        self._now, self._daily = now, Dimension.DAY in question.by
-        self._calendar = calendar = Calendar(policy.file.costs.time_zone)
-        self._start, self._end = calendar.start_of(question.start), calendar.start_of(question.end)
-        pools = transaction.pool_history
-        sizes, prices = pools.sizes(self._start, self._end), pools.prices() | prices_in(policy)
-        self._capacity = Capacity(sizes, prices, calendar, self._start, min(self._end, now))
+        self._now, self._calendar = now, Calendar(policy.file.costs.time_zone)
+        start, end = map(self._calendar.start_of, (question.start, question.end))
+        self._span = start, end
+        sizes = transaction.pool_history.sizes(start, end)
+        self._prices = transaction.pool_history.prices() | prices_in(policy)
+        self._capacity = Capacity(sizes, self._prices, self._calendar, start, min(end, now))
+        self._observations = Observations(transaction, policy, now)
         self._held = Counter[tuple[str | None, date]]()
         self.tally = Tally(question, self._capacity)
 
     def add_gpu_time(self) -> None:
-        """From the roll-up as far as that has got, and for the rest from what it is made of."""
-        transaction, question, span = self._transaction, self._question, (self._start, self._end)
-        position = (
-            None if question.names_jobs else transaction.roll_up.position(self._calendar.time_zone)
-        )
-        job = int(question.where[Dimension.JOB]) if Dimension.JOB in question.where else None
-        account, stale = question.where.get(Dimension.ACCOUNT), set(transaction.roll_up.stale())
-
-        def unrolled() -> Iterator[Holding]:
-            of_jobs = None if job is None else {job}
-            for stretch in transaction.holdings.stretches(
-                *span, self._now, after=position or 0, account=account, of_jobs=of_jobs
-            ):
-                stale.update(stretch.lost_midnights())
-                yield from stretch.by_day(self._calendar, *span)
-
-        self._add(unrolled())
-        observations = Observations(self._transaction, self._policy, self._now)
-        midnights = [at for at in observations.midnights(*span) if position is None or at in stale]
-        if position is not None:
-            self._add_rolled_up(without=midnights)
-        observed = (part for each in midnights for part in observations.on(each, job, account))
-        self._add(part for part in observed if question.start <= part.day < question.end)
+        """The roll-up does not tell jobs apart, so those that are named are read one by one."""
+        question, holdings = self._question, self._transaction.holdings
+        position = self._transaction.roll_up.position(self._calendar.time_zone)
+        if not question.names_jobs:
+            self._add_all(position)
+        elif position and (dearest := self._dearest_jobs()):
+            self._add_all(position, lump_jobs=True)
+            stretches = holdings.stretches(*self._span, self._now, {}, of_jobs=dearest)
+            parts = (each.by_day(self._calendar, *self._span) for each in stretches)
+            self.tally.single_out(chain.from_iterable(parts))
+            self.tally.single_out(
+                self._observed(self._observations.midnights(*self._span), dearest)
+            )
+        elif question.most and holdings.has_more_than(question.most, *self._span, question.where):
+            raise too_much(question.most)
+        else:
+            self._add_all(None)
         if question.covers_pools:
             self.tally.add_unheld(self._held)
 
     def add_bills(self) -> None:
-        question, detail = self._question, Detail.DAYS if self._daily else Detail.TOTALS
-        if Dimension.RESOURCE in question.needs:
-            detail = Detail.RESOURCES
-        spans = [(question.start, question.end)]
-        if Dimension.MONTH in question.by and detail is Detail.TOTALS:
-            spans = by_month(*spans[0])
-        for start, end in spans:
-            for line in bill_lines(self._transaction, self._policy, start, end, detail):
-                owner = line.account, line.user, line.model, line.pipeline
-                holder = Holder(None, *owner, line.labels, None, line.resource, line.service)
-                amount = line.effective if question.effective else line.billed
-                self.tally.add_billed(holder, line.day or start, ticks(amount))
+        question = self._question
+        detail = next(
+            (each for name, each in _DETAILS if name in (*question.by, *question.where)),
+            Detail.TOTALS,
+        )
+        found = owned_charges(self._transaction, self._policy, question.start, question.end, detail)
+        for owner, charges in found:
+            for resource, costs in charges.resources.items():
+                holder = Holder(None, *owner, charges.tags, None, resource or None, charges.service)
+                self.tally.add_billed(holder, costs)
 
-    def _add_rolled_up(self, without: Collection[int]) -> None:
+    def _add_all(self, position: int | None, *, lump_jobs: bool = False) -> None:
+        """From the roll-up as far as that has got, and for the rest from what it is made of."""
+        stale = set(self._transaction.roll_up.stale())
+
+        def unrolled() -> Iterator[Holding]:
+            for stretch in self._transaction.holdings.stretches(
+                *self._span, self._now, self._question.where, after=position or 0
+            ):
+                stale.update(stretch.lost_midnights())
+                yield from stretch.by_day(self._calendar, *self._span)
+
+        self.tally.add_holdings(self._counted(unrolled()), lump_jobs=lump_jobs)
+        midnights = self._observations.midnights(*self._span)
+        pending = [each for each in midnights if position is None or each in stale]
+        if position is not None:
+            self.tally.add_holdings(self._rolled_up(without=pending), lump_jobs=lump_jobs)
+        self.tally.add_holdings(self._counted(self._observed(pending)), lump_jobs=lump_jobs)
+
+    def _rolled_up(self, without: Collection[int]) -> Iterator[Holding]:
         roll_up, question = self._transaction.roll_up, self._question
-        start = max(question.start, roll_up.first_day() or question.end)
+        start, end = self._known_days()
+        by_pool = Question(
+            start=question.start, end=question.end, by=(Dimension.POOL, Dimension.DAY)
+        )
+        for first, last in by_month(start, end) if question.covers_pools else ():
+            for each in roll_up.summed(first, last, without, by_pool):
+                self._held[each.holder.pool, each.day] += each.held
+        daily = Dimension.DAY in question.by
+        for span in [(start, end)] if daily else self._capacity.steady_spans(days(start, end)):
+            for first, last in by_month(*span):
+                yield from roll_up.summed(first, last, without, question)
+
+    def _observed(
+        self, midnights: Iterable[int], of_jobs: Collection[int] | None = None
+    ) -> Iterator[Holding]:
+        question = self._question
+        for midnight in midnights:
+            for holding in self._observations.on(midnight, question.where, of_jobs):
+                if question.start <= holding.day < question.end:
+                    yield holding
+
+    def _dearest_jobs(self) -> set[int]:
+        """With some to spare. It is empty where reading every job is the way."""
+        limit = self._question.limit or 0
+        if not (self._question.ranks_jobs and limit <= _MOST_RANKED):
+            return set()
+        start_of, rate = self._calendar.start_of, self._capacity.rate
+        spans = [
+            (start_of(first), start_of(last), {pool: rate(pool, first) for pool in self._prices})
+            for first, last in self._capacity.steady_spans(days(*self._known_days()))
+        ]
+        if not 0 < len(spans) <= _MOST_PRICE_SPANS:
+            return set()
+        return self._transaction.holdings.dearest(limit + 1, spans, self._question.where)
+
+    def _known_days(self) -> tuple[date, date]:
+        """The question's, less those on which the roll-up can have nothing."""
+        question, first = self._question, self._transaction.roll_up.first_day()
         end = min(question.end, self._calendar.day_of(self._now) + 2 * ONE_DAY)
-        if question.covers_pools:
-            self._held += roll_up.held_by_pool(start, end, without)
-        spans = [(start, end)] if self._daily else self._capacity.steady_spans(days(start, end))
-        for first, last in (part for span in spans for part in by_month(*span)):
-            self.tally.add_holdings(roll_up.summed(first, last, without, question))
+        return max(question.start, first or question.end), end
 
-    def _add(self, holdings: Iterable[Holding]) -> None:
-        def counted() -> Iterator[Holding]:
-            for holding in holdings:
-                self._held[holding.holder.pool, holding.day] += holding.held
-                yield holding
-
-        self.tally.add_holdings(counted())
+    def _counted(self, holdings: Iterable[Holding]) -> Iterator[Holding]:
+        for holding in holdings:
+            self._held[holding.holder.pool, holding.day] += holding.held
+            yield holding

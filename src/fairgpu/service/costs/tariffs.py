@@ -1,10 +1,20 @@
 """What zombies are priced by."""
 
+from collections import defaultdict
 from dataclasses import replace
+from datetime import date, timedelta
+from decimal import Decimal
 
+from fairgpu.costs.bill_sums import totals
+from fairgpu.model.units import to_datetime
+from fairgpu.policy.policy import Policy
 from fairgpu.service.context import Context
-from fairgpu.service.costs.bill_lines import billed_a_month
-from fairgpu.zombies.tariff import Tariff, tariff_of
+from fairgpu.store.bills import BillRecord, Detail
+from fairgpu.store.database import Transaction
+from fairgpu.zombies.tariff import HOURS_A_MONTH, Tariff, tariff_of
+
+_RECENT = timedelta(days=7)
+_STALE = timedelta(days=62)
 
 
 def tariff_for(context: Context) -> Tariff:
@@ -14,3 +24,27 @@ def tariff_for(context: Context) -> Tariff:
         pools = {name: node.pool for name, node in transaction.pool_history.nodes().items()}
         billed = billed_a_month(transaction, policy, now)
     return replace(tariff_of(policy, now, pools), billed_a_month=billed)
+
+
+def billed_a_month(transaction: Transaction, policy: Policy, now: int) -> dict[str, Decimal]:
+    """By ResourceId in small letters, at the rate of its billing account's last billed week."""
+    bills, today = transaction.bills.current(policy.file.costs.currency), to_datetime(now).date()
+    weeks: dict[date, list[BillRecord]] = defaultdict(list)
+    for bill in bills:
+        ends = [other.until for other in bills if other.until and other.payer == bill.payer]
+        if ends and today - max(ends) <= _STALE:
+            weeks[max(ends)].append(bill)
+    spent: dict[str, Decimal] = defaultdict(Decimal)
+    days: dict[str, int] = defaultdict(int)
+    for end, ending in weeks.items():
+        for charges in transaction.bills.charges(end - _RECENT, end, ending, Detail.RESOURCES):
+            if charges.metered:
+                for resource, costs in charges.resources.items():
+                    name = resource.lower()
+                    spent[name] += totals(costs)[0]
+                    days[name] = max(days[name], (end - min(costs)[0]).days)
+    return {
+        name: amount * HOURS_A_MONTH / (24 * days[name])
+        for name, amount in spent.items()
+        if name and amount > 0
+    }

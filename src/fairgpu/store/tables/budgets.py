@@ -32,6 +32,7 @@ dated_changes = Table(
     required("state", one_of(ChangeState)),
     Column("revision", Integer),
     Column("problem", Value(Phrase)),
+    Index(None, "state", "starts_at"),
 )
 
 grants = Table(

@@ -1,9 +1,26 @@
 """What costs are worked out from, their roll-up by day, and closed months."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Date, Float, Index, Integer, Table, Text
+from datetime import date
+from decimal import Decimal
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    Table,
+    Text,
+)
 
 from fairgpu.model.cost_views import RowKind
-from fairgpu.store.tables.columns import metadata, one_of, required
+from fairgpu.store.tables.columns import Value, metadata, one_of, required
+
+_STEPS = Value(tuple[tuple[date, Decimal], ...])
 
 pool_sizes = Table(
     "pool_sizes",
@@ -20,8 +37,8 @@ pool_prices = Table(
     "pool_prices",
     metadata,
     Column("pool", Text, primary_key=True),
-    required("price", JSON),
-    required("spare_price", JSON),
+    required("price", _STEPS),
+    required("spare_price", _STEPS),
     required("has_gpus", Boolean),
 )
 
@@ -43,25 +60,28 @@ foreign_holds = Table(
     required("ended_at", BigInteger),
     Column("account", Text),
     Column("user", Text),
-    required("gpus", Float),
+    required("gpus", Double),
     Index(None, "ended_at"),
 )
 
 # The roll-up is GPU time by the site's days. It has no prices, which may change after the fact.
 # A month is a number like 202609. The keys keep a holder's days together, so sums need no sorting.
+# All time is in it once for each grain: see `store/roll_up.py`.
 holders = Table(
     "holders",
     metadata,
     Column("month", Integer, primary_key=True),
+    Column("grain", Integer, primary_key=True),
     # A digest of the columns below, some of which may be null.
     Column("id", BigInteger, primary_key=True),
+    required("of_jobs", Boolean),
+    required("spare", Boolean),
     Column("pool", Text),
     Column("account", Text),
     Column("user", Text),
     Column("model", Text),
     Column("pipeline", Text),
     required("labels", JSON),
-    required("spare", Boolean),
     sqlite_with_rowid=False,
 )
 
@@ -69,6 +89,7 @@ held_days = Table(
     "held_days",
     metadata,
     Column("month", Integer, primary_key=True),
+    Column("grain", Integer, primary_key=True),
     Column("holder", BigInteger, primary_key=True),
     Column("day", Integer, primary_key=True),
     # The midnight in UTC of the observations that it came from, or -1 for the ledger.
@@ -77,15 +98,6 @@ held_days = Table(
     required("lost", BigInteger),
     required("idle", BigInteger),
     sqlite_with_rowid=False,
-)
-
-pool_days = Table(
-    "pool_days",
-    metadata,
-    Column("day", Date, primary_key=True),
-    Column("source", BigInteger, primary_key=True),
-    Column("pool", Text, primary_key=True),
-    required("held", BigInteger),
 )
 
 # Its one row says that the roll-up has the ledger up to this entry, in days of this time zone.
@@ -124,7 +136,7 @@ closed_months = Table(
 statement_lines = Table(
     "statement_lines",
     metadata,
-    Column("month", Date, primary_key=True),
+    Column("month", Date, ForeignKey("closed_months.month"), primary_key=True),
     Column("number", Integer, primary_key=True),
     required("of_month", Date),
     required("kind", one_of(RowKind)),
@@ -135,4 +147,5 @@ statement_lines = Table(
     # A fraction, and a decimal.
     required("exact", Text),
     required("amount", Text),
+    Index(None, "of_month"),
 )
