@@ -37,6 +37,9 @@ class Launch:
     """Of the run's training job, if one is on record."""
     barred: str | None = None
     """Why no training job may be created for it any more. One that exists goes on."""
+    job_stamp: int = 0
+    run_stamp: int = 0
+    """They tell a job and a run from those that had the same ids in an earlier database."""
 
 
 class Interruption(Enum):
@@ -145,7 +148,7 @@ class Backend(Protocol):
 
 @runtime_checkable
 class Stateless(Protocol):
-    """A backend that keeps no record of its own, since the database has the truth."""
+    """A backend that cannot tell by itself which runs are open."""
 
     def resume(self, runs: Iterable[Launch]) -> None:
         """Tell it of every open run, before anything else. It acts on none without an order."""

@@ -7,6 +7,7 @@ from fairgpu.model.jobs import Claim, JobState, Outcome, RunId, Shape
 from fairgpu.model.names import GROUP
 from fairgpu.model.origins import Origin
 from fairgpu.model.retries import RetryRule
+from fairgpu.model.units import wall_clock
 
 
 @dataclass(kw_only=True)
@@ -43,6 +44,8 @@ class JobRecord:
     guaranteed_only: bool = False
     retry_rules: list[RetryRule] | None = None
     submitted_at: int
+    stamp: int = field(default_factory=wall_clock, compare=False)
+    """When it was made. Backends write it on what they make, so no clock step moves it."""
 
     priority: int
     timeout: int
@@ -91,6 +94,8 @@ class RunRecord:
     quick: bool
     started_at: int
     slice_end: int
+    stamp: int = field(default_factory=wall_clock, compare=False)
+    """As a job's."""
     stopped_at: int | None = None
     ended_at: int | None = None
     outcome: Outcome | None = None

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Integer,
     Table,
     Text,
+    text,
 )
 
 from fairgpu.model.constraints import Constraints
@@ -66,6 +67,8 @@ tokens = Table(
     Column("revoked_at", BigInteger),
 )
 
+PREEMPTED = text("preemptions > 0")
+
 jobs = Table(
     "jobs",
     metadata,
@@ -99,6 +102,7 @@ jobs = Table(
     required("guaranteed_only", Boolean),
     Column("retry_rules", Value(list[RetryRule])),
     required("submitted_at", BigInteger),
+    Column("stamp", BigInteger, nullable=False, server_default="0"),
     required("priority", Integer),
     required("timeout", BigInteger),
     Column("cancelled_by", Text),
@@ -115,6 +119,10 @@ jobs = Table(
     Column("exit_code", Integer),
     Index(None, "state"),
     Index(None, "sweep", "id"),
+    Index(None, "ended_at"),
+    Index(
+        None, "pool", "account", "preemptions", sqlite_where=PREEMPTED, postgresql_where=PREEMPTED
+    ),
     Index(None, "owner", "idempotency_key", unique=True),
     sqlite_autoincrement=True,
 )
@@ -148,6 +156,7 @@ runs = Table(
     required("quick", Boolean),
     required("started_at", BigInteger),
     required("slice_end", BigInteger),
+    Column("stamp", BigInteger, nullable=False, server_default="0"),
     Column("stopped_at", BigInteger),
     Column("ended_at", BigInteger),
     Column("outcome", one_of(Outcome)),
@@ -199,4 +208,5 @@ audit = Table(
     required("action", Text),
     required("subject", Text),
     required("detail", Text),
+    Index(None, "action"),
 )
