@@ -1,6 +1,7 @@
 """Bringing a new scheduler's meters up to date from the ledger."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from fairgpu.scheduling.accounts import Account
 from fairgpu.scheduling.cluster import Cluster
@@ -8,17 +9,30 @@ from fairgpu.scheduling.messages import Charge
 from fairgpu.scheduling.usage import Meter
 
 
+def lump_sums(totals: Iterable[tuple[str, int, int, int]]) -> Iterator[Charge]:
+    """From an account, the start of a meter's step, its GPU time in that, and the quick part.
+
+    A meter remembers only where steps begin, so each sum may be spent in a millisecond.
+    """
+    for account, at, gpu_time, quick_time in totals:
+        if quick_time:
+            yield Charge(account, quick_time, at, at + 1, at + 1)
+        if gpu_time > quick_time:
+            yield Charge(account, gpu_time - quick_time, at, at + 1, 0)
+
+
 def replay_charges(cluster: Cluster, charges: Iterable[Charge], spent: Mapping[str, int]) -> None:
-    changes: list[tuple[int, Meter, int]] = []
+    changes: defaultdict[Meter, Counter[int]] = defaultdict(Counter)
     for charge in charges:
         end = min(charge.end, cluster.now)
         for account in _payers(cluster, charge.account):
             for meter, until in ((account.funded, end), (account.quick, charge.quick_until)):
                 if charge.start < min(end, until):
-                    changes.append((charge.start, meter, charge.gpus))
-                    changes.append((min(end, until), meter, -charge.gpus))
-    for instant, meter, gpus in sorted(changes, key=lambda change: change[0]):
-        meter.change(instant, gpus)
+                    changes[meter][charge.start] += charge.gpus
+                    changes[meter][min(end, until)] -= charge.gpus
+    for meter, its_changes in changes.items():
+        for instant, gpus in sorted(its_changes.items()):
+            meter.change(instant, gpus)
     for account in cluster.accounts.values():
         account.period_start_reading = account.funded.reading(cluster.now)
         account.refresh(cluster.now)

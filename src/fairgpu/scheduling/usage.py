@@ -5,6 +5,10 @@ from collections import deque
 from fairgpu.scheduling.tuning import WINDOW_STEPS
 
 
+def step_of(lookback: int) -> int:
+    return max(1, lookback // WINDOW_STEPS)
+
+
 class Gauge:
     """GPU time that runs down while slices pass."""
 
@@ -34,7 +38,7 @@ class Meter:
     def __init__(self, lookback: int) -> None:
         self.gpus = 0
         self._offset = 0
-        self._step = max(1, lookback // WINDOW_STEPS)
+        self._step = step_of(lookback)
         self._marks = deque([0], maxlen=max(1, lookback // self._step))
         self._next_mark = -(2**62)
 

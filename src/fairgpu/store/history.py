@@ -3,14 +3,14 @@
 from sqlalchemy import func, select
 
 from fairgpu.store.repository import Repository
-from fairgpu.store.tables.core import audit, jobs
+from fairgpu.store.tables.core import PREEMPTED, audit, jobs
 
 
 class History(Repository):
     def preemptions(self) -> dict[tuple[str, str], int]:
         """By pool and account."""
         place = (jobs.c.pool, jobs.c.account)
-        query = select(*place, func.sum(jobs.c.preemptions)).where(jobs.c.preemptions > 0)
+        query = select(*place, func.sum(jobs.c.preemptions)).where(PREEMPTED)
         return {(p, a): int(count) for p, a, count in self._db.execute(query.group_by(*place))}
 
     def subjects(self, action: str, *, since: str) -> set[str]:

@@ -1,8 +1,23 @@
 """Runs, and the ledger of the time that they held."""
 
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, case, func, insert, select, update
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Row,
+    Select,
+    bindparam,
+    case,
+    func,
+    insert,
+    literal_column,
+    select,
+    union_all,
+    update,
+)
 
 from fairgpu.model.jobs import Claim
 from fairgpu.store.records import LedgerEntry, RunRecord
@@ -12,6 +27,16 @@ from fairgpu.store.tables.core import jobs, ledger, runs
 _INSERT, _APPEND = insert(runs), insert(ledger)
 _SAVE = update(runs).where(runs.c.job == bindparam("of"), runs.c.number == bindparam("nth"))
 _ENTRY = [column for column in ledger.c if column.name != "id"]
+
+
+class Funded(NamedTuple):
+    """What an account was charged in the step that begins at `at`, in GPU-milliseconds."""
+
+    account: str
+    at: int
+    gpu_time: int
+    quick_time: int
+    """The part that was in the quick lane."""
 
 
 class Runs(Repository):
@@ -56,6 +81,31 @@ class Ledger(Repository):
         query = select(*_ENTRY).where(ledger.c.pool == pool, ledger.c.ended_at > instant)
         return self._all(LedgerEntry, query)
 
+    def funded_by_step(self, pool: str, start: int, end: int, step: int) -> Iterator[Funded]:
+        """The span's funded time, in steps counted from the epoch. The database does the sums."""
+        c = ledger.c
+        in_span = select(c.account).where(c.pool == pool, c.ended_at > start)
+        in_span = in_span.where(c.claim == Claim.FUNDED, c.started_at < end)
+
+        def by_step(entries: Select[Any], until: ColumnElement[int]) -> dict[str, Counter[int]]:
+            edges = union_all(
+                entries.add_columns(clamp(c.started_at).label("at"), c.gpus.label("gpus")),
+                entries.add_columns(clamp(until), -c.gpus),
+            ).subquery()
+            number, into = edges.c.at // literal_column(str(step), BigInteger), edges.c.at % step
+            sums = func.sum(edges.c.gpus), func.sum(edges.c.gpus * into)
+            query = select(edges.c.account, number, *sums).group_by(edges.c.account, number)
+            return _integrated(self._db.execute(query.order_by(edges.c.account, number)), step)
+
+        def clamp(instant: ColumnElement[int]) -> ColumnElement[int]:
+            return case((instant < start, start), (instant > end, end), else_=instant)
+
+        quick_end = case((c.quick_until < c.ended_at, c.quick_until), else_=c.ended_at)
+        quick = by_step(in_span.where(c.quick_until > c.started_at), quick_end)
+        for account, steps in by_step(in_span, c.ended_at).items():
+            for at, gpu_time in steps.items():
+                yield Funded(account, at, gpu_time, quick[account][at])
+
     def funded_since(self, pool: str, instant: int) -> dict[str, int]:
         """GPU-milliseconds by account."""
         start = case((ledger.c.started_at > instant, ledger.c.started_at), else_=instant)
@@ -66,3 +116,19 @@ class Ledger(Repository):
             .group_by(ledger.c.account)
         )
         return {account: int(gpu_time) for account, gpu_time in self._db.execute(query)}
+
+
+def _integrated(changes: Iterable[Row[Any]], step: int) -> dict[str, Counter[int]]:
+    """Each row has a step's net change in GPUs, and the time in it that came before the changes.
+
+    An account's changes add up to nothing, so no GPUs carry over to the next account's rows.
+    """
+    found: dict[str, Counter[int]] = defaultdict(Counter)
+    held = done = 0
+    for account, number, change, before in changes:
+        for unchanged in range(done + 1, number) if held else ():
+            found[account][unchanged * step] = held * step
+        held, done = held + int(change), number
+        if gpu_time := held * step - int(before):
+            found[account][number * step] = gpu_time
+    return found

@@ -133,6 +133,7 @@ def test_a_run_that_a_crash_kept_from_being_forgotten_is_cleared_away(local, dat
         local.backend.start(launch)
         local.end(launch.run)
     stray = local.start_ready()
+    (data / "runs/0.1/inbox").mkdir(parents=True)
     local.reopen()
     local.backend.resume([unrecorded])
     kept = {f"{run.job}.{run.number}" for run in (unrecorded.run, stray)}

@@ -79,11 +79,11 @@ class LocalBackend:
         return [replace(self._node, foreign=self._cards.foreign)]
 
     def resume(self, runs: Iterable[Launch]) -> None:
-        """A crash may have come between the commit of a run's end and `forget`."""
-        on_record = {launch.run for launch in runs}
-        for run, placement in self._layout.placements():
-            over = placement.pool == self._pool and run not in on_record
-            if over and self._layout.folder(run).end():
+        """A crash may have come before a run that is over was forgotten, or in the middle."""
+        for run in self._layout.all_runs() - {launch.run for launch in runs}:
+            folder = self._layout.folder(run)
+            placement = folder.placement()
+            if (placement is None or placement.pool == self._pool) and not folder.is_alive():
                 self._layout.remove(run)
 
     def start(self, launch: Launch) -> None:
@@ -155,8 +155,15 @@ class LocalBackend:
     def _is_our_concern(self, run: RunId) -> bool:
         return not self._closed and run not in self._forgotten
 
+    def _still_runs(self, job: int) -> bool:
+        """It may, if the database was restored from before one of its runs."""
+        runs = (run for run in self._layout.all_runs() if run.job == job)
+        return any(self._layout.folder(run).is_alive() for run in runs)
+
     def _place(self, launch: Launch) -> _Placed | End:
         run, width = launch.run, launch.shape.width
+        if run.number > 1 and self._still_runs(run.job):
+            return self._end_unstarted(run, Ending.DEFERRED, "an earlier run is still stopping")
         cards = self._cards.take(run, width)
         if cards is None:
             detail = f"{self._node.name} does not have {plural(width, 'free GPU')}"

@@ -52,11 +52,14 @@ class Layout:
     def folder(self, run: RunId) -> RunFolder:
         return RunFolder(self.runs / f"{run.job}.{run.number}")
 
+    def all_runs(self) -> set[RunId]:
+        names = (re.fullmatch(r"(\d+)\.(\d+)", path.name) for path in self.runs.iterdir())
+        return {RunId(int(name[1]), int(name[2])) for name in names if name}
+
     def placements(self) -> Iterator[tuple[RunId, Placement]]:
-        for path in self.runs.iterdir():
-            name = re.fullmatch(r"(\d+)\.(\d+)", path.name)
-            if name and (placement := RunFolder(path).placement()):
-                yield RunId(int(name[1]), int(name[2])), placement
+        for run in self.all_runs():
+            if placement := self.folder(run).placement():
+                yield run, placement
 
     def create(self, run: RunId, placement: Placement) -> Lease:
         with ExitStack() as on_failure:
