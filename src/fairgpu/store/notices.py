@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, func, insert, select, update
 
 from fairgpu.model.notices import Audience, Message
 from fairgpu.store.repository import Repository
@@ -36,9 +36,9 @@ class Notices(Repository):
         message: Message,
         now: int,
         expires_at: int | None = None,
-    ) -> None:
-        """A key that was posted before changes nothing."""
-        if self.get(key) is None:
+    ) -> bool:
+        """A key that was posted before changes nothing, and gives False."""
+        if new := self.get(key) is None:
             notice = NoticeRecord(
                 key=key,
                 audience=audience,
@@ -48,6 +48,7 @@ class Notices(Repository):
                 expires_at=expires_at,
             )
             self._db.execute(insert(notices), vars(notice))
+        return new
 
     def get(self, key: str) -> NoticeRecord | None:
         return self._first(NoticeRecord, select(notices).where(notices.c.key == key))
@@ -63,6 +64,12 @@ class Notices(Repository):
     def due(self, by: int, limit: int) -> list[NoticeRecord]:
         query = select(notices).where(notices.c.due_at <= by).order_by(notices.c.due_at)
         return self._all(NoticeRecord, query.order_by(notices.c.key).limit(limit))
+
+    def stuck(self) -> int:
+        """Those that nobody has had, though it was tried."""
+        c = notices.c
+        tried = c.due_at.is_not(None), c.delivered_at.is_(None), c.problem.is_not(None)
+        return self._db.scalar(select(func.count()).where(*tried)) or 0
 
     def forget_expired(self, now: int) -> None:
         self._db.execute(delete(notices).where(notices.c.expires_at <= now))
