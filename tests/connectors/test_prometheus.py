@@ -1,3 +1,6 @@
+from email.utils import formatdate
+from time import time
+
 import httpx
 import pytest
 
@@ -11,10 +14,11 @@ HINT = 'PromQL info: metric might not be a counter, name does not end in _total:
 
 @pytest.fixture
 def answer(monkeypatch):
-    def answer(**remarks):
+    def answer(ahead=0, **remarks):
         data = {"result": [{"metric": {}, "value": [1, "7"]}]}
-        reply = httpx.Response(200, json={"status": "success", "data": data, **remarks})
-        monkeypatch.setattr(Web, "send", lambda *_, **__: reply)
+        body, date = {"status": "success", "data": data, **remarks}, formatdate(time() + ahead)
+        reply = httpx.Response(200, json=body, headers={"Date": date})
+        monkeypatch.setattr(Web, "_send", lambda *_, **__: reply)
         return Prometheus(PrometheusSource(url="http://prometheus.invalid")).at("calls", 1000)
 
     return answer
@@ -28,3 +32,9 @@ def test_a_hint_about_a_name_spoils_no_answer(answer, field):
 def test_any_other_warning_does(answer):
     with pytest.raises(SourceError, match="warns of its own answer: results truncated"):
         answer(warnings=[HINT, "results truncated due to limit"])
+
+
+def test_a_clock_that_is_behind_the_source_would_miss_the_latest_work(answer):
+    assert answer(ahead=60)
+    with pytest.raises(SourceError, match=r"its clock is 2h.* ahead"):
+        answer(ahead=9000)

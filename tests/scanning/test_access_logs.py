@@ -100,6 +100,12 @@ def test_probes_do_not_count_and_one_request_does(tmp_path, line):
     assert sum(day.requests for day in report.traffic_days) == 1
 
 
+def test_a_request_counts_though_the_clock_of_its_host_is_ahead(tmp_path):
+    write(tmp_path)
+    (tmp_path / "ahead").write_text(nginx(NOW + 9 * HOUR, "unheard", "/predict", "a client"))
+    assert verdicts(examined(tmp_path)) == [ZOMBIE, ACTIVE, ACTIVE]
+
+
 def test_logs_in_s3(moto):
     s3 = boto3.client("s3", region_name="us-east-1")
     s3.create_bucket(Bucket="logs")

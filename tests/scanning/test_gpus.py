@@ -73,6 +73,16 @@ def labels(past):
         past.add(UTILISATION, {"namespace": "b", "pod": name} | more, value)
     past.pod("b/renamed", 0.05, metric="gpu_ratio", labels={"cluster": ODD})
     past.pod("b/renamed-busy", 0.5, metric="gpu_ratio", labels={"cluster": ODD})
+    past.pod("b/scraped", 0, metric="gpu_ratio", labels={"cluster": "east", "job": "dcgm"})
+    forged = {
+        "job": "dcgm",
+        "namespace": "eve",
+        "exported_namespace": "b",
+        "exported_pod": "victim",
+    }
+    past.add("gpu_ratio", past.card() | forged | {"cluster": "east"}, 0)
+    asked = {"namespace": "b", "pod": "unseen", "resource": "nvidia_com_gpu", "cluster": "east"}
+    past.add("kube_pod_container_resource_requests", asked, 1)
     past.pod("b/elsewhere", 0, metric="gpu_ratio", labels={"cluster": "other"})
 
 
@@ -289,8 +299,9 @@ def test_roll_ups_stand_in_for_what_prometheus_has_forgotten(server, report):
 
 
 def test_metrics_may_have_other_names_scales_and_clusters(server):
-    metrics = GpuMetrics(utilisation="gpu_ratio", utilisation_scale=1, labels={"cluster": ODD})
-    found = named(examine(server.source.model_copy(update={"gpu_metrics": metrics})))
+    metrics = GpuMetrics(utilisation="gpu_ratio", utilisation_scale=1)
+    source = server.source.model_copy(update={"gpu_metrics": metrics, "labels": {"cluster": ODD}})
+    found = named(examine(source))
     verdicts = {name: each.verdict for name, each in found.items()}
     assert verdicts == {"b/renamed": "zombie", "b/renamed-busy": "active"}
 
@@ -322,6 +333,26 @@ def cluster(*workloads):
     return Inventory(pods=pods)
 
 
+def trusted(server, labels=None, **metrics):
+    gpu_metrics = GpuMetrics(**{"where": {"job": ".*"}} | metrics)
+    return server.source.model_copy(update={"gpu_metrics": gpu_metrics, "labels": labels or {}})
+
+
+def test_zeros_from_a_second_scrape_job_lead_to_no_action_until_the_exporter_is_named(server):
+    def found(inventory, **where):
+        source = trusted(server, {"cluster": "east"}, utilisation="gpu_ratio", where=where)
+        return named(examine(source, inventory))
+
+    inventory = cluster(("b/scraped", ["scraped"], {}), ("b/victim", ["victim"], {}))
+    doubted = found(inventory)
+    assert [each.action for each in doubted.values()] == [None, None]
+    assert "(dcgm, eve/dcgm)" in str(doubted["b/victim"].advice)
+    pinned = found(inventory, job="dcgm", namespace="b")
+    assert (pinned["b/scraped"].action, pinned["b/victim"].verdict) == (Action.STOP, "unknown")
+    # The exporter's labels are not asked of kube-state-metrics.
+    assert set(found(None, job="dcgm", namespace="b")) == {"b/scraped", "b/unseen"}
+
+
 def test_with_a_cluster_findings_are_about_workloads(server):
     inventory = cluster(
         ("d/idle", ["idle-5c6b7d8f9-m8n2q"], {}),
@@ -331,7 +362,7 @@ def test_with_a_cluster_findings_are_about_workloads(server):
         ("b/restarted", ["exported"], {"type": "Notebook"}),
         ("c/sliced", ["has-series", "unseen"], {}),
     )
-    report = examine(server.source, inventory)
+    report = examine(trusted(server), inventory)
     assert {name: (each.verdict, each.action) for name, each in named(report).items()} == {
         "d/idle": ("zombie", Action.STOP),
         "d/worked": ("active", None),
@@ -347,10 +378,11 @@ def test_with_a_cluster_findings_are_about_workloads(server):
 def test_a_job_is_found_after_an_hour_at_zero(server):
     jobs = {1: "job", 2: "job-lately", 3: "job-new"}
     inventory = cluster(*((f"d/{n}", [f"{n}-bbbbb"], {"job": job}) for job, n in jobs.items()))
-    report = examine(server.source, inventory)
+    report = examine(trusted(server), inventory)
     found = named(report)
     assert [found[job].verdict for job in "123"] == ["zombie", "active", "unknown"]
     assert (found["1"].resource.platform, found["1"].action) == (Platform.JOB, Action.STOP)
+    assert found["1"].resource.address == {"workload": "d/job"}
     later = examine(server.source, now=NOW + HOUR, gpu_days=report.gpu_days)
     assert {each.job for each in later.gpu_days if each.holder == "d/job-bbbbb"} == {1}
 

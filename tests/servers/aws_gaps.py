@@ -1,7 +1,7 @@
 """What moto lacks or does unlike AWS, made up for inside each boto3 client.
 
 Every answer given here is checked against botocore's model. Lists come one item a page, changes
-can take time, and fairgpu may make only the calls that docs/aws.md asks permission for.
+can take time, and fairgpu may make only the calls that deploy/aws asks permission for.
 """
 
 import json
@@ -35,10 +35,10 @@ class AwsError(Exception):
 
 @cache
 def _permitted():
-    page = (Path(__file__).parents[2] / "docs" / "aws.md").read_text()
+    folder = Path(__file__).parents[2] / "deploy" / "aws"
     reading, acting = (
         {action for each in json.loads(block)["Statement"] for action in each["Action"]}
-        for block in re.findall(r"```json\n(.*?)```", page, re.DOTALL)
+        for block in ((folder / name).read_text() for name in ("scan.json", "remedies.json"))
     )
     return reading | {"sts:AssumeRole", "sts:GetCallerIdentity"}, reading | acting
 

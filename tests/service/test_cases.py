@@ -102,6 +102,14 @@ def test_a_period_of_zero_is_not_one_left_out_and_an_announced_one_stands(site):
     assert site.again(orphan).deadline == to_datetime(site.now + 7 * DAY)
 
 
+def test_a_new_account_gets_a_notice_of_its_own(site):
+    site.zombie(owner=None)
+    site.deliver()
+    site.things["ns/web"].account = "b"
+    site.elapse("72h")
+    assert (site.case().state, site.case().account, site.replicas()) == ("found", "b", 3)
+
+
 def test_a_new_owner_gets_a_notice_of_their_own(site):
     site.zombie()
     site.deliver()

@@ -2,12 +2,14 @@
 
 import pytest
 
+from fairgpu.connectors.remedy import RefusedError
 from fairgpu.model.findings import Action, Finding, Kind, Platform, Resource, Verdict
 from fairgpu.model.jobs import RunId
 from fairgpu.model.phrases import verbatim
 from fairgpu.scanning.survey import Report
 from fairgpu.service import gpu_sampling
 from fairgpu.service.zombies.briefing import brief_for
+from fairgpu.service.zombies.job_remedy import JobRemedy
 from fairgpu.store.jobs import JobFilter
 from tests.service.casework import Casework
 
@@ -61,6 +63,12 @@ def test_an_idle_job_gives_up_its_gpus_and_comes_back_as_the_same_job(site):
     site.deliver()
     site.elapse("2h")
     assert (site.case().state, site.state(idle)) == ("undone", "running")
+
+
+def test_a_run_is_not_stopped_on_the_evidence_about_another(site):
+    job = Resource(platform=Platform.JOB, type="job", name=site.submit(), identity="7")
+    with pytest.raises(RefusedError, match="started anew"):
+        JobRemedy(site.context(), "fairgpu").prepare(job, Action.STOP)
 
 
 def test_a_task_comes_back_after_its_sweep_has_ended(site):

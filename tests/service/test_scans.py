@@ -75,6 +75,19 @@ def test_a_scan_that_began_before_a_later_one_changes_nothing(site):
     assert site.case().state == "found"
 
 
+def test_a_clock_that_was_put_back_holds_up_no_scan_and_no_last_look(site):
+    site.zombie(Kind.EXPIRED)
+    began = site.now
+    site.now += 300 * DAY
+    assert "gpus" in scanned(site)
+    site.now = began
+    site.deliver()
+    site.verdicts[Kind.EXPIRED, "ns/web"] = Verdict.ACTIVE
+    site.elapse("72h")
+    assert (site.case().closure, site.replicas()) == ("active", 3)
+    assert "gpus" in scanned(site)
+
+
 def test_roll_ups_are_kept_for_later_scans(site):
     day = site.now - site.now % DAY - DAY
     gpu = GpuDay(day=day, holder="ns/p", held=DAY, idle=DAY, used=0, peak_percent=0, covered=DAY)

@@ -1,9 +1,12 @@
 """From found to undone, on a controlled clock."""
 
+import os
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
+from fairgpu.connectors.storage.files import Files
 from fairgpu.model.findings import Kind
 from fairgpu.model.units import DAY
 from fairgpu.settings.file import Settings, Sources
@@ -55,6 +58,29 @@ def test_a_read_during_the_notice_saves_a_prefix(s3, tmp_path):
         site.elapse("14d")
         assert site.again(case).state == "closed"
     assert s3.classes() == {"old/weights": "STANDARD"}
+
+
+def test_a_day_of_logs_is_read_again_only_if_its_files_have_changed(s3, tmp_path, monkeypatch):
+    opened, lines = [], Files.lines
+    monkeypatch.setattr(Files, "lines", lambda it, file: opened.append(file) or lines(it, file))
+
+    def scanned():
+        opened.clear()
+        verdicts = [each.verdict for each in site.scan("storage").findings]
+        return verdicts, [Path(file.name).name for file in opened]
+
+    s3.put("old/weights")
+    with casework(tmp_path, s3.source()) as site:
+        assert scanned() == (["zombie"], ["daily"])
+        site.restart()
+        assert scanned() == (["zombie"], [])
+        at = LATER - 50 * DAY
+        write_log(s3.logs / "late", [s3_line(at, operation="REST.GET.OBJECT", key="old/weights")])
+        os.utime(s3.logs / "late", (at / 1000, at / 1000))
+        assert scanned() == (["active"], ["late"])
+        assert scanned() == (["active"], [])
+        site.apply(POLICY + "zombies: {dead_storage: {window: 92d}}")
+        assert sorted(scanned()[1]) == ["daily", "late"]
 
 
 def test_nothing_is_archived_once_the_logs_have_stopped(s3, tmp_path):

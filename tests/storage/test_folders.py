@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from fairgpu.connectors.errors import SourceError
 from fairgpu.connectors.remedy import Effect, RefusedError
 from fairgpu.connectors.storage import folder, moving
 from fairgpu.connectors.storage.remedy import StorageRemedy
@@ -77,6 +78,20 @@ def test_a_mount_that_keeps_no_access_times_means_unknown(root, monkeypatch, opt
     finding = findings(source(root))["old/"]
     assert (finding.verdict, "relatime" in str(finding.advice)) == ("unknown", True)
     assert verdicts(source(root, tracked_since="2020-01-01")) == {"old/": "zombie"}
+    put_file(root / "old/deep/weights", read_at=LATER - DAY)
+    assert verdicts(source(root, tracked_since="2020-01-01")) == {"old/": "active"}
+
+
+def test_the_archive_of_one_source_is_not_dead_in_another(root, tmp_path):
+    sources = Sources(storage=[source(root), source(tmp_path / "other", root / "old")])
+    found = scan(Brief(sources=sources, now=LATER), ["storage"])["storage"].findings[0]
+    assert (found.resource.name, found.verdict) == (f"{root}/old/", "active")
+
+
+def test_another_folder_under_the_same_name_is_another_resource(root, tmp_path):
+    first = findings(source(root))["old/"].resource
+    shutil.copytree((root / "old").rename(tmp_path / "first"), root / "old")
+    assert findings(source(root))["old/"].resource.identity != first.identity
 
 
 def test_a_folder_that_cannot_be_listed_spoils_only_its_prefix(root, monkeypatch):
@@ -169,6 +184,50 @@ def test_a_folder_written_while_it_is_copied_stays(root, archive_folder, monkeyp
         Archive(source(root, archive_folder), "old/").carry_out()
     assert (root / "old/late").exists()
     assert not list(archive_folder.rglob("weights"))
+
+
+@pytest.mark.parametrize("archive_folder", ["another disk"], indirect=True)
+def test_a_name_that_is_taken_during_an_undo_leaves_the_archive_whole(
+    root, archive_folder, monkeypatch
+):
+    archive, copy = Archive(source(root, archive_folder), "old/").carry_out(), moving.Move._copy
+    monkeypatch.setattr(moving.Move, "_copy", lambda it: (copy(it), put_file(root / "old/new")))
+    with pytest.raises(RefusedError, match="never overwritten"):
+        archive.undo()
+    assert (archive.effect(), [*root.iterdir()]) == (Effect.HOLDS, [root / "old"])
+
+
+@pytest.mark.parametrize("archive_folder", ["another disk"], indirect=True)
+def test_a_read_only_dataset_crosses_disks_without_the_rights_of_root(
+    root, archive_folder, monkeypatch
+):
+    def as_its_owner(top, remove=shutil.rmtree):
+        if not all(Path(each).stat().st_mode & stat.S_IWUSR for each, _, _ in os.walk(top)):
+            raise PermissionError(top)
+        remove(top)
+
+    (root / "old/deep").chmod(0o555)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", as_its_owner)
+        assert Archive(source(root, archive_folder), "old/").carry_out().undo()
+    assert stat.S_IMODE((root / "old/deep").stat().st_mode) == 0o555
+
+
+@pytest.mark.parametrize("archive_folder", ["another disk"], indirect=True)
+def test_undo_waits_for_the_disk_and_the_folder_that_it_came_from(
+    root, archive_folder, monkeypatch
+):
+    archive = Archive(source(root, archive_folder, depth=2), "old/deep/").carry_out()
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "is_mount", lambda path: not root.is_relative_to(path))
+        with pytest.raises(SourceError, match="mount it again"):
+            archive.undo()
+    (root / "old").rmdir()
+    with pytest.raises(RefusedError, match="make it, and undo again"):
+        archive.undo()
+    (root / "old").mkdir()
+    assert archive.undo()
+    assert (root / "old/deep/weights").read_bytes() == BIG
 
 
 def test_a_folder_swapped_for_a_link_is_left_alone(root, tmp_path):

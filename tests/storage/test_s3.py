@@ -177,6 +177,17 @@ def test_undo_waits_for_a_restore_from_glacier(s3):
     assert s3.classes() == {"old/weights": "STANDARD"}
 
 
+def test_what_a_lifecycle_rule_has_moved_on_is_still_brought_back(s3):
+    s3.put("old/weights")
+    archive, it = (
+        Archive(s3.source(), "old/").carry_out(),
+        {"Bucket": "models", "Key": "old/weights"},
+    )
+    s3.client.copy_object(**it, CopySource=it, StorageClass="DEEP_ARCHIVE")
+    assert [archive.effect(), archive.undo(), archive.undo()] == [Effect.HOLDS, False, True]
+    assert s3.classes() == {"old/weights": "STANDARD"}
+
+
 def test_a_huge_object_is_copied_in_parts(s3, monkeypatch):
     monkeypatch.setattr(connector, "LARGEST_COPY", 2**20)
     monkeypatch.setattr(connector, "PART", 5 * 2**20)

@@ -32,6 +32,8 @@ def test_a_day_to_live_ends_after_a_day():
     [
         {"ttl": "1 dya"},
         {"ttl": "-1d"},
+        {"ttl": "7"},
+        {"ttl": "0"},
         {"ttl": "9" * 500},
         {"expires": "2030-02-30"},
         {"expires": "05/06/2030"},

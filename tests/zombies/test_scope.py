@@ -1,10 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.findings import Platform, Resource
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.zombies import ZombiesSection
-from fairgpu.zombies.scope import account_of
+from fairgpu.zombies.scope import WORKLOAD, Exemption, account_of
 from tests.acceptance.test_docs import examples
 
 POLICY = """\
@@ -59,3 +61,19 @@ def test_the_manual_gives_every_key_with_its_default():
     _, defaults = examples("docs/zombies.md", "yaml")
     section = Policy.parse(POLICY + defaults).file.zombies
     assert section.model_dump(exclude_unset=True) == ZombiesSection().model_dump()
+
+
+@pytest.mark.parametrize(
+    ("name", "address", "pattern", "covered"),
+    [
+        ("s3://models/run-1/", {}, "s3://models/run-1", True),
+        ("s3://models/run-10/", {}, "s3://models/run-1", False),
+        ("12", {WORKLOAD: "prod/standby-1"}, "prod/standby-*", True),
+        ("12", {WORKLOAD: "prod/other"}, "prod/standby-*", False),
+    ],
+)
+def test_an_exemption_covers_each_name_that_people_use(name, address, pattern, covered):
+    resource = Resource(platform=Platform.JOB, type="job", name=name, address=address)
+    terms = {"kind": None, "account": None, "namespace": None, "reason": "", "author": ""}
+    case = SimpleNamespace(resource=resource, kind="idle_gpu")
+    assert Exemption(resource=pattern, until=1, **terms).covers(case) is covered

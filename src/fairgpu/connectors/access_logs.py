@@ -10,7 +10,7 @@ from fairgpu.connectors.errors import SourceError
 from fairgpu.connectors.storage.files import File, Files
 from fairgpu.formats.access_logs import Request, line_reader
 from fairgpu.model.patterns import any_of
-from fairgpu.model.units import HOUR
+from fairgpu.model.units import DAY, HOUR
 from fairgpu.settings.traffic import AccessLog, LogFormat, Probes, Route
 from fairgpu.zombies.traffic.rules import Tally
 
@@ -50,8 +50,8 @@ def read_log(log: AccessLog, probes: Probes, start: int, since: int, now: int) -
     counted: Counter[tuple[str, int]] = Counter()
     for file in files:
         for request in _requests(files, file, log, reading) if file.modified >= since else ():
-            # Lines go on being written while a scan runs.
-            if start <= request.at <= now + HOUR:
+            # Lines go on being written while a scan runs, and their host's clock may be ahead.
+            if start <= request.at <= now + DAY:
                 hour = min(request.at, now) // HOUR * HOUR
                 heard.add(hour)
                 services = services_of(Request(0, *request[1:]))

@@ -46,3 +46,26 @@ class TrafficDay:
     tokens: int | None = None
     covered: int
     """Milliseconds of the day for which there is evidence."""
+
+
+@dataclass(kw_only=True)
+class LogDay:
+    """The files of a bucket's access log that were written on one day."""
+
+    digest: int = 0
+    lines: int = 0
+    bad_lines: int = 0
+    heard: dict[int, int] = field(default_factory=dict)
+    """For each hour with a request, the instant of one."""
+
+
+@dataclass(kw_only=True)
+class BucketLog:
+    """What has been read of a bucket's access log, for a window from `start` on."""
+
+    terms: str
+    """Under any others it must be read again."""
+    start: int
+    days: dict[int, LogDay] = field(default_factory=dict)
+    read_at: dict[str, int] = field(default_factory=dict)
+    """By prefix."""

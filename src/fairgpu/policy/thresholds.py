@@ -50,10 +50,16 @@ class ZombiePipeline(Section):
 
 class DeadStorage(Section):
     window: Span = 90 * DAY
-    uploads_after: Span = 7 * DAY
-    """A multipart upload is abandoned once it has had no part for this long."""
-    versions_after: Span = 30 * DAY
-    """A version is old once it has been replaced or deleted for this long."""
+
+
+class AbandonedUploads(Section):
+    window: Span = 7 * DAY
+    """For this long, a multipart upload has had no part."""
+
+
+class OldVersions(Section):
+    window: Span = 30 * DAY
+    """For this long, a version has been replaced or deleted."""
 
 
 class Expired(Section):
@@ -71,4 +77,6 @@ class Thresholds(Section):
     low_traffic: LowTraffic = LowTraffic()
     zombie_pipeline: ZombiePipeline = ZombiePipeline()
     dead_storage: DeadStorage = DeadStorage()
+    abandoned_uploads: AbandonedUploads = AbandonedUploads()
+    old_versions: OldVersions = OldVersions()
     expired: Expired = Expired()

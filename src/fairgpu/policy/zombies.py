@@ -29,8 +29,8 @@ class NoticePeriods(Section):
     zombie_pipeline: Duration = 7 * DAY
     dead_storage: Duration = 14 * DAY
     expired: Duration = 72 * HOUR
-    job: Duration = HOUR
-    """For an idle job of fairgpu's."""
+    idle_job: Duration = HOUR
+    """In place of `idle_gpu`, for a job of fairgpu's."""
     delete: Duration = LEAST_BEFORE_DELETING
 
     @model_validator(mode="after")

@@ -8,6 +8,7 @@ from fairgpu.connectors.prometheus.dcgm import Dcgm
 from fairgpu.connectors.prometheus.pod_states import pod_families, running_gpu_pods
 from fairgpu.model.findings import Finding, Kind, Verdict
 from fairgpu.model.observations import GpuDay
+from fairgpu.model.phrases import phrase
 from fairgpu.scanning.survey import Brief, Report, Survey
 from fairgpu.zombies.gpus.days import days_of
 from fairgpu.zombies.gpus.holdings import Holding, Holdings
@@ -28,15 +29,16 @@ def examine(survey: Survey, report: Report) -> None:
         inventory = survey.inventory
     with report.reading(prometheus.name, Kind.IDLE_GPU):
         tracks = Dcgm(prometheus, metrics, now).tracks(thresholds)
-        families = pod_families(prometheus, metrics.labels, now, thresholds.idle_gpu.window)
+        families = pod_families(prometheus, now, thresholds.idle_gpu.window)
         holdings = Holdings(tracks, brief.gpu_days, families)
         if inventory:
             workloads = holdings.in_cluster(inventory)
         else:
-            workloads = holdings.in_metrics(running_gpu_pods(prometheus, metrics.labels, now))
+            workloads = holdings.in_metrics(running_gpu_pods(prometheus, now))
         # With the cluster down, each workload would be found again under the names of its pods.
         if inventory or not brief.sources.kubernetes:
-            report.findings += [found for each in workloads for found in _judge(each, brief)]
+            findings = [found for each in workloads for found in _judge(each, brief)]
+            report.findings += findings if metrics.where else _unless_forged(findings, tracks)
             report.gpu_days += _days(tracks, holdings, inventory, brief)
             survey.gpu_days += report.gpu_days
         report.findings += mostly_empty(tracks, thresholds, brief.tariff, now)
@@ -57,6 +59,19 @@ def _judge(holding: Holding, brief: Brief) -> Iterator[Finding]:
     yield from idle
     if idle[0].verdict is Verdict.ACTIVE:
         yield from list(possibly_stuck(*terms)) or oversized(*terms)
+
+
+def _unless_forged(findings: list[Finding], tracks: list[Track]) -> list[Finding]:
+    """Whoever has a pod scraped can write zeros for another's, but under a job of their own."""
+    scrapers = sorted({scraper for track in tracks if track.holder for scraper in track.scrapers})
+    if len(scrapers) < 2:
+        return findings
+    advice = phrase(
+        "GPU metrics come from several scrape jobs ({jobs}), so some may be forged. "
+        "Nothing is done until `gpu_metrics.where` in the settings names the exporter.",
+        jobs=", ".join(scrapers[:5]),
+    )
+    return [replace(each, action=None, advice=advice) if each.action else each for each in findings]
 
 
 def _days(

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from fairgpu.model.findings import Kind
-from fairgpu.model.observations import TrafficDay
+from fairgpu.model.findings import Finding, Kind, Platform, Verdict
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import DAY
 from fairgpu.scanning import aws, expiry, gpus, pipelines, storage, traffic
@@ -29,19 +28,24 @@ CHECKS = {
     "aws": Check(aws.examine, Kind.ORPHAN_MODEL),
     "storage": Check(storage.examine, Kind.DEAD_STORAGE),
 }
+OF_USE = {"gpus", "traffic"}
+"""Each heeds the other's signs of life, so the look before an action takes both."""
 
 
 def scan(brief: Brief, checks: Iterable[str] = CHECKS) -> dict[str, Report]:
     """It changes nothing, and one source's failure stops no other."""
     survey = Survey(brief)
-    reports = {name: Report() for name in checks}
+    wanted = {*checks}
+    if brief.only and wanted & OF_USE:
+        wanted |= OF_USE
+    reports = {name: Report() for name in CHECKS if name in wanted}
     for name, report in reports.items():
         with report.reading(name, CHECKS[name].kind):
             CHECKS[name].examine(survey, report)
     if gpu_report := reports.get("gpus"):
         traffic_report = reports.get("traffic", Report())
         _price_orphans(traffic_report, gpu_report)
-        _spare_what_serves(gpu_report, [*brief.traffic_days, *traffic_report.traffic_days], brief)
+        _spare_what_serves(gpu_report, traffic_report, brief)
     return reports
 
 
@@ -56,13 +60,28 @@ def _price_orphans(traffic: Report, gpus: Report) -> None:
     ]
 
 
-def _spare_what_serves(gpus: Report, days: list[TrafficDay], brief: Brief) -> None:
+def _spare_what_serves(gpus: Report, traffic: Report, brief: Brief) -> None:
     """A small model can answer all day without stirring its GPU. A notebook's tab only polls."""
-    start = brief.now - brief.thresholds.idle_gpu.window
-    asked = {day.service for day in days if day.requests and day.day + DAY > start}
-    gpus.findings = [
-        replace(each, action=None, advice=_STILL_SERVES)
-        if each.action and each.resource.name in asked and each.resource.type != "Notebook"
-        else each
-        for each in gpus.findings
-    ]
+    start = brief.now - brief.thresholds.idle_gpu.window - DAY
+    days = (*brief.traffic_days, *traffic.traffic_days)
+    asked = {day.service for day in days if day.requests and day.day > start}
+    served = {
+        each.resource.name: each for each in traffic.findings if each.kind is Kind.ORPHAN_MODEL
+    }
+    # A source in trouble leaves no roll-up, but the requests that it saw were real.
+    for name, each in served.items():
+        if each.evidence and any(count and at > start for at, count in each.evidence.series):
+            asked.add(name)
+    complete = traffic.complete
+
+    def heeded(idle: Finding) -> Finding:
+        resource = idle.resource
+        if not idle.action or resource.platform is Platform.JOB or resource.type == "Notebook":
+            return idle
+        if resource.name in asked:
+            return replace(idle, action=None, advice=_STILL_SERVES)
+        if not complete and (own := served.get(resource.name)) and own.verdict is Verdict.UNKNOWN:
+            return replace(idle, verdict=Verdict.UNKNOWN, action=None, reason=own.reason)
+        return idle
+
+    gpus.findings = list(map(heeded, gpus.findings))

@@ -68,7 +68,12 @@ def sources_of(flags: Flags, settings: Path | None) -> Sources:
 def scan_alone(sources: Sources, policy: Policy | None, price: Decimal | None, now: int) -> Outcome:
     brief = Brief(sources=sources, now=now)
     if policy:
-        brief = replace(brief, thresholds=policy.file.zombies, tariff=tariff_of(policy, now))
+        brief = replace(
+            brief,
+            thresholds=policy.file.zombies,
+            tariff=tariff_of(policy, now),
+            system_namespaces=policy.admission.system_namespaces,
+        )
     if price is not None:
         brief = replace(brief, tariff=replace(brief.tariff, gpu_hour=price))
     reports = scan(brief)

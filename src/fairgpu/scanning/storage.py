@@ -7,6 +7,7 @@ from pathlib import Path
 from fairgpu.connectors.aws import references as aws
 from fairgpu.connectors.errors import SourceError
 from fairgpu.connectors.mlflow import references as mlflow
+from fairgpu.connectors.storage.folder import Folder
 from fairgpu.connectors.storage.logs import read_logs
 from fairgpu.connectors.storage.protocol import Storage
 from fairgpu.connectors.storage.providers import open_storage
@@ -16,7 +17,7 @@ from fairgpu.model.phrases import Phrase, phrase, verbatim
 from fairgpu.scanning.survey import Brief, Report, Survey
 from fairgpu.settings.places import Provider
 from fairgpu.settings.storage import StorageSource
-from fairgpu.zombies.storage.prefixes import LOOSE, Contents, by_prefix
+from fairgpu.zombies.storage.prefixes import LOOSE, Contents, Logged, by_prefix
 from fairgpu.zombies.storage.references import References
 from fairgpu.zombies.storage.rules import Prefix, judge, judge_leftovers
 
@@ -49,7 +50,9 @@ def _references(survey: Survey, report: Report) -> tuple[References, Phrase | No
     if sources.aws:
         with report.reading("aws", Kind.DEAD_STORAGE):
             found |= aws.references(sources.aws)
-    if any(source.where.provider is Provider.FOLDER for source in sources.storage):
+    if folders := [each for each in sources.storage if each.where.provider is Provider.FOLDER]:
+        # An archive that was itself moved could give nothing back.
+        found |= {each.archive for each in folders if each.archive}
         found |= {real for path in found for real in _behind_links(path)}
     failed = ", ".join(finding.resource.name for finding in report.findings[before:])
     doubt = phrase("What refers to it is unknown, as {sources} could not be read.", sources=failed)
@@ -99,7 +102,8 @@ class _Scan:
         logged, doubt = None, doubt or phrase("Its access logs could not be read.")
         with self._report.reading(source.logs, Kind.DEAD_STORAGE):
             start = brief.now - brief.thresholds.dead_storage.window
-            logged = read_logs(source, prefixes, start, brief.now)
+            log = read_logs(source, start, brief.bucket_logs.get(source.root))
+            self._report.bucket_logs[source.root], logged = log, Logged.of(log, brief.now)
         if logged and logged.bad_lines:
             self._report.remarks.append(
                 f"{source.logs}: {logged.bad_lines:,} of {logged.lines:,} lines could not be read"
@@ -111,10 +115,10 @@ class _Scan:
     def leftovers(self) -> None:
         if not isinstance(self._storage, S3Bucket):
             return
-        brief, ages = self._brief, self._brief.thresholds.dead_storage
+        brief, rules = self._brief, self._brief.thresholds
         for kind, listed, age in (
-            (Kind.ABANDONED_UPLOADS, self._storage.uploads, ages.uploads_after),
-            (Kind.OLD_VERSIONS, self._storage.old_versions, ages.versions_after),
+            (Kind.ABANDONED_UPLOADS, self._storage.uploads, rules.abandoned_uploads.window),
+            (Kind.OLD_VERSIONS, self._storage.old_versions, rules.old_versions.window),
         ):
             with self._report.reading(self._source.root, kind):
                 listing = by_prefix(listed(self._under, brief.now - age), self._source.depth)
@@ -139,11 +143,12 @@ class _Scan:
                 yield name, listing[name]
 
     def _resource(self, prefix: str, contents: Contents) -> Resource:
-        source = self._source
+        source, storage = self._source, self._storage
         return Resource(
             platform=Platform.STORAGE,
             type="folder" if source.where.provider is Provider.FOLDER else "prefix",
             name=source.root + prefix,
+            identity=storage.identity(prefix) if isinstance(storage, Folder) else "",
             address={"source": source.root, "prefix": prefix, "digest": str(contents.digest)},
             owner=source.owner,
             account=source.account,

@@ -1,7 +1,7 @@
 """What one scan is given, and what its checks share."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +10,7 @@ from fairgpu.connectors.errors import SourceError
 from fairgpu.connectors.prometheus.api import Prometheus
 from fairgpu.model.errors import FairgpuError
 from fairgpu.model.findings import Finding, Kind, Platform, Resource, Verdict
-from fairgpu.model.observations import GpuDay, TrafficDay
+from fairgpu.model.observations import BucketLog, GpuDay, TrafficDay
 from fairgpu.model.phrases import verbatim
 from fairgpu.policy.thresholds import Thresholds
 from fairgpu.settings.file import Sources
@@ -31,6 +31,9 @@ class Brief:
     gpu_days: list[GpuDay] = field(default_factory=list)
     traffic_days: list[TrafficDay] = field(default_factory=list)
     """Earlier scans' roll-ups, which stand in for what the sources have forgotten."""
+    bucket_logs: dict[str, BucketLog] = field(default_factory=dict)
+    """By the root of their storage, so that no file is read twice."""
+    system_namespaces: Collection[str] = ()
     jobs: JobsByObject = field(default_factory=dict)
     references: frozenset[str] = frozenset()
     """The storage URLs and paths that fairgpu's live jobs mention."""
@@ -45,6 +48,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     gpu_days: list[GpuDay] = field(default_factory=list)
     traffic_days: list[TrafficDay] = field(default_factory=list)
+    bucket_logs: dict[str, BucketLog] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     """For whoever runs the scan, such as a count of log lines that could not be read."""
 
@@ -88,11 +92,12 @@ class Survey:
 
     @cached_property
     def _inventory(self) -> Inventory | FairgpuError | None:
-        if self.brief.sources.kubernetes is None:
+        brief = self.brief
+        if brief.sources.kubernetes is None:
             return None
         from fairgpu.connectors.kubernetes.inventory import read_inventory
 
         try:
-            return read_inventory(self.brief.sources.kubernetes, self.brief.jobs)
+            return read_inventory(brief.sources.kubernetes, brief.jobs, brief.system_namespaces)
         except FairgpuError as error:
             return error

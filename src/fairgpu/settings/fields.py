@@ -1,5 +1,6 @@
 """Values that several sections have."""
 
+import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -18,4 +19,12 @@ def _web_address(text: str) -> str:
     return text
 
 
+def _plain_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_:]*", text):
+        raise ValueError(f'"{text}" is no name in Prometheus; write it like requests_total')
+    return text
+
+
+Name = Annotated[str, AfterValidator(_plain_name)]
+"""Of a metric or a label."""
 Url = Annotated[str, AfterValidator(_web_address)]

@@ -6,7 +6,6 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from fairgpu.policy.fields import Section
-from fairgpu.policy.schema import AdmissionSection
 
 
 class RemedyRole(Section):
@@ -24,13 +23,5 @@ class RemedyRole(Section):
 class KubernetesSource(Section):
     kubeconfig: Path | None = None
     """Without one, KUBECONFIG or else the pod's service account."""
-    remedies: RemedyRole | None = None
+    remedy_role: RemedyRole | None = None
     """Without one, nothing in the cluster is changed."""
-    system_namespaces: list[str] = []
-    """Besides those of Kubernetes and fairgpu."""
-
-    def is_system(self, namespace: str) -> bool:
-        return namespace in (*_ALWAYS_SYSTEM, *self.system_namespaces)
-
-
-_ALWAYS_SYSTEM = AdmissionSection().system_namespaces

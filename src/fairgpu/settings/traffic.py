@@ -4,20 +4,13 @@ import re
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from fairgpu.model.units import HOUR
 from fairgpu.policy.fields import Section, Span
+from fairgpu.settings.fields import Name
 from fairgpu.settings.places import Place
 
-
-def _plain_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_:]*", text):
-        raise ValueError(f'"{text}" is no name in Prometheus; write it like requests_total')
-    return text
-
-
-Name = Annotated[str, AfterValidator(_plain_name)]
 Names = Annotated[list[Name], Field(min_length=1)]
 Pattern = Annotated[str, Field(min_length=1)]
 """`*` stands for any text, and case is ignored."""

@@ -6,8 +6,9 @@ import msgspec
 from sqlalchemy import select
 
 from fairgpu.model.findings import Finding, Verdict
+from fairgpu.model.observations import BucketLog
 from fairgpu.store.repository import Repository
-from fairgpu.store.tables.cases import scans
+from fairgpu.store.tables.cases import bucket_logs, scans
 
 
 @dataclass(kw_only=True)
@@ -20,10 +21,11 @@ class ScanRecord:
     unknowns: list[Finding] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
-    def next_at(self, every: int) -> int:
-        if self.requested_at is not None:
-            return self.requested_at
-        return 0 if self.started_at is None else self.started_at + every
+    def next_at(self, every: int, now: int) -> int:
+        """A last scan that is still to come means that the clock has been put back."""
+        if self.requested_at is not None or self.started_at is None or self.started_at > now:
+            return now
+        return max(now, self.started_at + every)
 
 
 class Scans(Repository):
@@ -33,3 +35,11 @@ class Scans(Repository):
 
     def save(self, check: str, scan: ScanRecord) -> None:
         self._upsert(scans, [{"check_name": check, "record": msgspec.to_builtins(scan)}])
+
+    def bucket_logs(self) -> dict[str, BucketLog]:
+        rows = self._db.execute(select(bucket_logs))
+        return {source: msgspec.convert(log, BucketLog, str_keys=True) for source, log in rows}
+
+    def save_bucket_logs(self, logs: dict[str, BucketLog]) -> None:
+        records = msgspec.to_builtins(logs, str_keys=True)
+        self._upsert(bucket_logs, [{"source": name, "record": records[name]} for name in records])

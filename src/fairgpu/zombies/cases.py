@@ -14,6 +14,7 @@ class Notice:
 
     key: str
     owner: str | None
+    account: str | None
     action: Action | None
     """What it announced. Nothing else is done on the strength of it."""
     period: int

@@ -70,6 +70,9 @@ def _terms(lifetime: Lifetime, rule: Expired) -> list[int]:
     if expires := lifetime.expires.strip():
         terms.append(parse_expiry(expires[:_LONGEST_TEXT]))
     if ttl := lifetime.ttl.strip():
+        # Read as seconds, a 7 meant as days or a 0 meant as never would expire at once.
+        if ttl.replace(".", "").isdigit():
+            raise InvalidError(f'"{ttl[:_LONGEST_TEXT]}" has no unit; write it like 12h or 7d')
         terms.append(lifetime.started_at + parse_duration(ttl[:_LONGEST_TEXT]))
     if not terms and lifetime.temporary and rule.default_ttl:
         terms.append(lifetime.started_at + rule.default_ttl)

@@ -72,7 +72,7 @@ def notice_period(case: Case, action: Action, rules: ZombiesSection) -> int:
     if action is Action.DELETE:
         return rules.notice.delete
     if case.kind is Kind.IDLE_GPU and case.resource.platform is Platform.JOB:
-        return rules.notice.job
+        return rules.notice.idle_job
     period: int = getattr(rules.notice, case.kind)
     return period
 

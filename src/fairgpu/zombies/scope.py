@@ -11,6 +11,9 @@ from fairgpu.policy.schema import EVERY_NAMESPACE
 from fairgpu.policy.zombies import ActionRule
 from fairgpu.zombies.cases import Case
 
+WORKLOAD = "workload"
+"""In a job's address, the name under which its object is known in the cluster."""
+
 
 @dataclass(kw_only=True)
 class Exemption:
@@ -24,11 +27,12 @@ class Exemption:
     author: str
 
     def covers(self, case: Case) -> bool:
+        names = (case.resource.name, case.resource.address.get(WORKLOAD, case.resource.name))
         return (
             self.kind in (None, case.kind)
             and self.namespace in (None, case.resource.namespace)
             and (self.account is None or _belongs(case, self.account))
-            and (self.resource is None or _matches(case.resource.name, self.resource))
+            and (self.resource is None or any(_matches(name, self.resource) for name in names))
         )
 
 
@@ -67,5 +71,6 @@ def _belongs(case: Case, account: str) -> bool:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """Brackets are plain, so that any name matches itself."""
-    return fnmatchcase(name, pattern.replace("[", "[[]"))
+    """Brackets are plain, so that any name matches itself. A prefix needs no last slash."""
+    pattern = pattern.replace("[", "[[]")
+    return fnmatchcase(name, pattern) or fnmatchcase(name.removesuffix("/"), pattern)

@@ -137,7 +137,7 @@ def test_what_has_expired_is_found_with_its_cost(yard):
 
 def test_a_system_namespace_has_nothing_that_expires_or_stops(yard):
     yard.apply(deployment(ttl="1h"))
-    yard.source = yard.source.model_copy(update={"system_namespaces": [yard.namespace]})
+    yard.system = [yard.namespace]
     assert not yard.findings("expiry", later=DAY)
     assert not yard.workloads()["demo"].stoppable
 

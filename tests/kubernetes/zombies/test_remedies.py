@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from fairgpu.connectors.errors import SourceError
@@ -139,13 +141,15 @@ def test_nothing_changes_without_the_role_or_in_a_system_namespace(yard):
     demo = yard.apply(deployment())
     resource = yard.resource(demo)
     saved = yard.remedy.prepare(resource, Action.STOP)
-    as_the_server = yard.source.remedies.model_copy(update={"as_user": None})
+    as_the_server = yard.source.remedy_role.model_copy(update={"as_user": None})
     for change, error, words in [
-        ({"remedies": None}, RefusedError, "sources.kubernetes.remedies"),
-        ({"remedies": as_the_server}, SourceError, "grant that right"),
-        ({"system_namespaces": [yard.namespace]}, RefusedError, "system namespace"),
+        ({"remedy_role": None}, RefusedError, "sources.kubernetes.remedy_role"),
+        ({"remedy_role": as_the_server}, SourceError, "grant that right"),
     ]:
         remedy = KubernetesRemedy(yard.source.model_copy(update=change))
         with pytest.raises(error, match=words):
             remedy.carry_out(resource, Action.STOP, saved)
+    of_the_system = replace(resource, address=resource.address | {"namespace": "kube-system"})
+    with pytest.raises(RefusedError, match="system namespace"):
+        yard.remedy.carry_out(of_the_system, Action.STOP, saved)
     assert yard.replicas(demo) == 1

@@ -56,8 +56,9 @@ class Yard:
         self.api, self.kubelet, self.namespace = cluster.api, kubelet, namespace
         self.source = KubernetesSource(
             kubeconfig=chart.grant_zombie_rights(cluster),
-            remedies={"as_user": chart.REMEDIES_USER},
+            remedy_role={"as_user": chart.REMEDIES_USER},
         )
+        self.system = []
         self.remedy = KubernetesRemedy(self.source)
 
     def apply(self, manifest):
@@ -67,7 +68,7 @@ class Yard:
         wait_until(lambda: len(self.api.list("Pod", self.namespace)) == count)
 
     def inventory(self):
-        return read_inventory(self.source, {})
+        return read_inventory(self.source, {}, self.system)
 
     def workloads(self):
         return {each.resource.address["name"]: each for each in self.inventory().workloads}
@@ -76,7 +77,8 @@ class Yard:
         return self.workloads()[thing["metadata"]["name"]].resource
 
     def findings(self, check, later=0, **sources):
-        brief = Brief(sources=Sources(kubernetes=self.source, **sources), now=wall_clock() + later)
+        sources = Sources(kubernetes=self.source, **sources)
+        brief = Brief(sources=sources, now=wall_clock() + later, system_namespaces=self.system)
         report = scan(brief, [check])[check]
         assert report.complete, report.findings
         ours = (f for f in report.findings if f.resource.namespace == self.namespace)

@@ -11,7 +11,7 @@ from fairgpu.model.findings import Action, Resource
 from fairgpu.model.units import HOUR, to_instant
 from fairgpu.platforms.kubernetes import names
 
-_RAN = names.PREFIX + "ran"
+_STOPPED = names.PREFIX + "stopped"
 """The tag that says when a notebook had started, and when fairgpu stopped it."""
 _STOPPING_TAKES = HOUR
 
@@ -31,7 +31,7 @@ class Notebook:
     @property
     def held_start(self) -> int | None:
         """When it last started, if fairgpu stopped it and nobody has touched it since."""
-        ran = re.fullmatch(r"([0-9]+) ([0-9]+)", self.resource.labels.get(_RAN, ""))
+        ran = re.fullmatch(r"([0-9]+) ([0-9]+)", self.resource.labels.get(_STOPPED, ""))
         untouched = ran and self.stopped and self.changed_at <= int(ran[2]) + _STOPPING_TAKES
         return int(ran[1]) if ran and untouched else None
 
@@ -86,8 +86,10 @@ class NotebookRemedy:
 
     def undo(self, resource: Resource, action: Action, saved: Saved) -> bool:
         notebook = self._living(resource)
-        if _RAN in notebook.resource.labels:
-            self._region.call("sagemaker", "delete_tags", ResourceArn=resource.name, TagKeys=[_RAN])
+        if _STOPPED in notebook.resource.labels:
+            self._region.call(
+                "sagemaker", "delete_tags", ResourceArn=resource.name, TagKeys=[_STOPPED]
+            )
         if not saved["running"]:
             return True
         if notebook.status == "Failed":
@@ -102,7 +104,10 @@ class NotebookRemedy:
             if notebook.changed_at != started_at:
                 raise RefusedError(f"the notebook {arn} has been started again; it is left alone")
             self._order("stop", notebook, "InService")
-        tag = {"Key": _RAN, "Value": f"{started_at} {self._living(notebook.resource).changed_at}"}
+        tag = {
+            "Key": _STOPPED,
+            "Value": f"{started_at} {self._living(notebook.resource).changed_at}",
+        }
         self._region.call("sagemaker", "add_tags", ResourceArn=arn, Tags=[tag])
 
     def _order(self, verb: str, notebook: Notebook, *possible_in: str) -> None:

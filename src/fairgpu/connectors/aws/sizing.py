@@ -8,7 +8,7 @@ from fairgpu.connectors.aws.region import Region
 from fairgpu.connectors.remedy import Saved
 from fairgpu.platforms.kubernetes import names
 
-WAS = names.PREFIX + "was/"
+FORMER = names.FORMER_REPLICAS + "/"
 """Begins a tag that holds a count and its minimum from before the endpoint was scaled to one.
 
 A later action reads it, so that undoing that one restores what there was before the first.
@@ -18,7 +18,7 @@ A later action reads it, so that undoing that one restores what there was before
 def read_size(region: Region, endpoint: Endpoint) -> Saved:
     counts, scaling = endpoint.counts, read_scaling(region, endpoint)
     for name, count in endpoint.counts.items():
-        was = re.fullmatch(r"([0-9]+) ([0-9]+)", endpoint.resource.labels.get(WAS + name, ""))
+        was = re.fullmatch(r"([0-9]+) ([0-9]+)", endpoint.resource.labels.get(FORMER + name, ""))
         if was and count == 1:
             counts[name] = int(was[1])
             for target in (each["target"] for each in scaling if each["name"] == name):
@@ -32,7 +32,7 @@ def shrink(region: Region, endpoint: Endpoint, saved: Saved, count: int) -> bool
     if count and larger:
         minimums = {each["name"]: each["target"]["MinCapacity"] for each in saved["scaling"]}
         tags = [
-            {"Key": WAS + name, "Value": f"{saved['counts'][name]} {minimums.get(name, 0)}"}
+            {"Key": FORMER + name, "Value": f"{saved['counts'][name]} {minimums.get(name, 0)}"}
             for name in larger
         ]
         region.call("sagemaker", "add_tags", ResourceArn=endpoint.resource.name, Tags=tags)
@@ -67,5 +67,5 @@ def update_variants(region: Region, name: str, wanted: list[dict[str, object]]) 
 
 
 def forget_size(region: Region, endpoint: Endpoint) -> None:
-    if keys := [key for key in endpoint.resource.labels if key.startswith(WAS)]:
+    if keys := [key for key in endpoint.resource.labels if key.startswith(FORMER)]:
         region.call("sagemaker", "delete_tags", ResourceArn=endpoint.resource.name, TagKeys=keys)

@@ -6,7 +6,7 @@ from fairgpu.connectors.aws.endpoints import IDENTITY, Endpoint, models_of, read
 from fairgpu.connectors.aws.references import s3_urls
 from fairgpu.connectors.aws.region import Region, Reply
 from fairgpu.connectors.aws.s3 import objects
-from fairgpu.connectors.aws.sizing import WAS
+from fairgpu.connectors.aws.sizing import FORMER
 from fairgpu.connectors.errors import MissingError
 from fairgpu.connectors.remedy import RefusedError, Saved
 from fairgpu.model.findings import Resource
@@ -20,7 +20,7 @@ def blueprint(region: Region, endpoint: Endpoint) -> Saved:
     tags = {
         key: value
         for key, value in endpoint.resource.labels.items()
-        if not key.startswith(("aws:", WAS))
+        if not key.startswith(("aws:", FORMER))
     } | {IDENTITY: endpoint.resource.identity}
     if obstacle := next(_obstacles(region, endpoint, tags), None):
         raise RefusedError(

@@ -1,11 +1,11 @@
 """Reading what runs in a cluster, with one listing for each kind."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from fairgpu.connectors.kubernetes.access import listed, reaching
 from fairgpu.connectors.kubernetes.families import families_of
-from fairgpu.connectors.kubernetes.kinds import AUTOSCALERS, OWNERS, scaled_by
+from fairgpu.connectors.kubernetes.kinds import AUTOSCALERS, OWNERS, SYSTEM_NAMESPACES, scaled_by
 from fairgpu.connectors.kubernetes.references import references_of
 from fairgpu.connectors.kubernetes.templates import gpus_in
 from fairgpu.connectors.kubernetes.workloads import Description, instant_in
@@ -18,7 +18,9 @@ _Labelled = dict[str, list[tuple[dict[str, str], Workload]]]
 """By namespace, the labels that a workload's pods have or would have."""
 
 
-def read_inventory(source: KubernetesSource, jobs: JobsByObject) -> Inventory:
+def read_inventory(
+    source: KubernetesSource, jobs: JobsByObject, system_namespaces: Collection[str] = ()
+) -> Inventory:
     with reaching(source.kubeconfig) as api:
         objects = [obj for owner in OWNERS.values() for obj in listed(api, owner.resource)]
         services, autoscalers = listed(api, SERVICES), listed(api, AUTOSCALERS)
@@ -33,7 +35,7 @@ def read_inventory(source: KubernetesSource, jobs: JobsByObject) -> Inventory:
         namespace, top = described.namespace, described.family.top
         references |= references_of(described)
         workload = described.workload(
-            system=source.is_system(namespace),
+            system=namespace in SYSTEM_NAMESPACES or namespace in system_namespaces,
             autoscaled=(namespace, top["kind"], name_of(top)) in autoscaled,
         )
         if schedule := described.schedule(workload):

@@ -6,7 +6,10 @@ from enum import Enum, auto
 
 from fairgpu.platforms.kubernetes.kinds import BY_NAME, POD, SUSPENDABLE, PodSet, Resource
 from fairgpu.platforms.kubernetes.objects import Json, Path, dig, namespace_of
+from fairgpu.policy.schema import AdmissionSection
 
+SYSTEM_NAMESPACES = frozenset(AdmissionSection().system_namespaces)
+"""They are left alone even if the policy's own list leaves them out."""
 AUTOSCALERS = Resource("autoscaling", "v2", "horizontalpodautoscalers")
 _REPLICAS = ("spec", "replicas")
 _TEMPLATE = ("spec", "template")

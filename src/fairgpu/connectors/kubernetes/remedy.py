@@ -5,7 +5,15 @@ from contextlib import AbstractContextManager
 
 from fairgpu.connectors.kubernetes import changes
 from fairgpu.connectors.kubernetes.access import listed, reaching
-from fairgpu.connectors.kubernetes.kinds import AUTOSCALERS, CRON_JOB, JOB, OWNERS, Owner, scaled_by
+from fairgpu.connectors.kubernetes.kinds import (
+    AUTOSCALERS,
+    CRON_JOB,
+    JOB,
+    OWNERS,
+    SYSTEM_NAMESPACES,
+    Owner,
+    scaled_by,
+)
 from fairgpu.connectors.remedy import Effect, RefusedError, Saved
 from fairgpu.model.findings import Action, Resource
 from fairgpu.platforms.kubernetes import names
@@ -69,7 +77,7 @@ class KubernetesRemedy:
         return True
 
     def _owner(self, resource: Resource, action: Action) -> Owner:
-        if self._source.is_system(resource.address["namespace"]):
+        if resource.address["namespace"] in SYSTEM_NAMESPACES:
             raise RefusedError(f"{_title(resource)} is in a system namespace, so it is left alone")
         owner = OWNERS.get(resource.type)
         if owner is None or not changes.suits(owner, action):
@@ -77,10 +85,10 @@ class KubernetesRemedy:
         return owner
 
     def _reaching(self) -> AbstractContextManager[Api]:
-        if (role := self._source.remedies) is None:
+        if (role := self._source.remedy_role) is None:
             raise RefusedError(
                 "fairgpu has no role in which to change the cluster; "
-                "give it one with the setting sources.kubernetes.remedies"
+                "give it one with the setting sources.kubernetes.remedy_role"
             )
         return reaching(role.kubeconfig or self._source.kubeconfig, role.as_user)
 

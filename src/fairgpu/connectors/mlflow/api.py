@@ -95,7 +95,7 @@ class Version(Struct):
 
 class Mlflow:
     def __init__(self, source: MlflowSource) -> None:
-        self._web = Web(source)
+        self._web = Web(source, "MLflow")
         self.name = self._web.name
 
     def experiments(self) -> list[Experiment]:
@@ -147,18 +147,13 @@ class Mlflow:
 
     def _ask(self, method: str, path: str, **ask: Any) -> dict[str, Any]:
         content = {"params" if method == "GET" else "json": ask}
-        response = self._web.send(method, f"api/2.0/mlflow/{path}", **content)
-        try:
-            reply = msgspec.json.decode(response.content, type=dict[str, Any])
-        except msgspec.DecodeError:
-            cause = f"it answers HTTP {response.status_code}, and not as MLflow does"
-            raise SourceError(f"{self.name}: {cause}; check the address and the token") from None
-        if response.status_code == HTTPStatus.OK:
+        reply, status = self._web.ask(method, f"api/2.0/mlflow/{path}", dict[str, Any], **content)
+        if status == HTTPStatus.OK:
             return reply
         failure = (
             MissingError if reply.get("error_code") == "RESOURCE_DOES_NOT_EXIST" else SourceError
         )
-        cause = str(reply.get("message", f"HTTP {response.status_code}"))[:200]
+        cause = str(reply.get("message", f"HTTP {status}"))[:200]
         raise failure(f"{self.name} refuses {path}: {cause}")
 
     def _read(self, value: object, kind: type[T]) -> T:

@@ -37,26 +37,30 @@ class _Reply(msgspec.Struct):
     warnings: list[str] = []
 
 
-def selector(metric: str, labels: Mapping[str, str], *matchers: str) -> str:
-    """The values of `labels` are only ever text, whatever they hold."""
-    equal = (f"{name}={quoted(value)}" for name, value in labels.items())
-    return f"{metric}{{{','.join([*equal, *matchers])}}}"
+def matching(where: Mapping[str, str]) -> list[str]:
+    """The matchers for labels and their regular expressions."""
+    return [f"{label}=~{_quoted(pattern)}" for label, pattern in where.items()]
 
 
 def any_of(values: Iterable[str]) -> str:
-    """What follows `=~`, to match just these."""
-    return quoted("|".join(map(re.escape, sorted(values))))
+    """A regular expression that matches just these."""
+    return "|".join(map(re.escape, sorted(values)))
 
 
-def quoted(text: str) -> str:
+def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
 class Prometheus:
     def __init__(self, source: PrometheusSource) -> None:
-        self._web = Web(source)
+        self._web = Web(source, "Prometheus")
         self.name = self._web.name
         self.queries = 0
+        self._own = [f"{label}={_quoted(value)}" for label, value in source.labels.items()]
+
+    def selector(self, metric: str, *matchers: str) -> str:
+        """It leaves out the series of other clusters."""
+        return f"{metric}{{{','.join([*self._own, *matchers])}}}"
 
     def at(self, query: str, instant: int) -> list[Series]:
         return self._ask("query", query=query, time=instant / SECOND)
@@ -67,12 +71,7 @@ class Prometheus:
 
     def _ask(self, path: str, **form: str | float) -> list[Series]:
         self.queries += 1
-        response = self._web.send("POST", f"api/v1/{path}", data=form)
-        try:
-            reply = msgspec.json.decode(response.content, type=_Reply, strict=False)
-        except msgspec.DecodeError:
-            cause = f"it answers HTTP {response.status_code}, and not as Prometheus does"
-            raise SourceError(f"{self.name}: {cause}; check the address and the token") from None
+        reply, _ = self._web.ask("POST", f"api/v1/{path}", _Reply, data=form)
         if reply.status != "success" or reply.data is None:
             raise SourceError(f"{self.name} refuses a query: {reply.error}")
         # Before `infos` had a field of its own, a counter not named `_total` drew a warning.

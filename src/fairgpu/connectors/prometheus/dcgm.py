@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median_low
 
-from fairgpu.connectors.prometheus.api import Prometheus, any_of, selector
+from fairgpu.connectors.prometheus.api import Prometheus, any_of, matching
 from fairgpu.connectors.prometheus.dcgm_labels import Labels, Tracks
 from fairgpu.model.units import HOUR, MINUTE, SECOND
 from fairgpu.policy.thresholds import Thresholds
@@ -52,8 +52,8 @@ class _Metric:
 class Dcgm:
     def __init__(self, prometheus: Prometheus, metrics: GpuMetrics, now: int) -> None:
         self._prometheus, self._metrics, self._now = prometheus, metrics, now
-        self._utilisation = selector(metrics.utilisation, metrics.labels)
-        self._engine = selector(metrics.engine, metrics.labels)
+        self._utilisation = self._selector(metrics.utilisation)
+        self._engine = self._selector(metrics.engine)
         self._intervals: dict[str, int] = {}
 
     def tracks(self, thresholds: Thresholds) -> list[Track]:
@@ -72,6 +72,9 @@ class Dcgm:
         apportion(tracks.all(), now)
         return tracks.all()
 
+    def _selector(self, metric: str, **more: str) -> str:
+        return self._prometheus.selector(metric, *matching(self._metrics.where), *matching(more))
+
     def _read(self, steps: _Steps) -> tuple[_Metric, _Metric]:
         """The engine's peaks are read for all cards, and the rest of it where it is needed."""
         asked = [(name, self._utilisation) for name in ("max", "avg", "count")]
@@ -79,7 +82,7 @@ class Dcgm:
         utilisation = _Metric(self._metrics.utilisation_scale, peaks, means, counts)
         engine = _Metric(self._metrics.engine_scale, engine_peaks)
         if cards := {dict(key).get("UUID", "") for key in _unserved(utilisation, engine)}:
-            only = selector(self._metrics.engine, self._metrics.labels, f"UUID=~{any_of(cards)}")
+            only = self._selector(self._metrics.engine, UUID=any_of(cards))
             engine.means, engine.counts = self._each(steps, ("avg", only), ("count", only))
         return utilisation, engine
 
@@ -113,7 +116,7 @@ class Dcgm:
                     track.interval = self._intervals[track.node] = interval
 
     def _note_strain(self, tracks: Tracks, utilisation: _Metric, window: int) -> None:
-        power = selector(self._metrics.power, self._metrics.labels)
+        power = self._selector(self._metrics.power)
         lowest = f"min_over_time({self._utilisation}[{window}ms])"
         for found in self._prometheus.at(lowest, self._now):
             tracks.of(found.labels).lowest_percent = utilisation.percent(found.points[0][1])

@@ -35,6 +35,7 @@ class Tracks:
                 model=labels.get("modelName"),
                 mig_units=int(units[1]) if units else 1,
             )
+        self._tracks[key].scrapers.add(_scraper(labels))
         return self._tracks[key]
 
     def _holder(self, labels: Labels) -> Holder | None:
@@ -45,6 +46,12 @@ class Tracks:
         if not pod or pod in self._exporters or _EXPORTER in pod or container in _ITS_CONTAINERS:
             return None
         return Holder(_first(labels, "exported_namespace", "namespace"), pod)
+
+
+def _scraper(labels: Labels) -> str:
+    """Prometheus writes these labels, and whatever it scrapes writes the rest."""
+    its_own = _first(labels, "exported_namespace", "pod_namespace") and labels.get("namespace")
+    return "/".join(filter(None, (its_own, labels.get("job")))) or "no job"
 
 
 def _card(labels: Labels, holder: Holder | None) -> str:

@@ -1,18 +1,14 @@
 """What kube-state-metrics knows of pods. Without it, both answers are empty."""
 
-from collections.abc import Mapping
-
-from fairgpu.connectors.prometheus.api import Prometheus, Series, selector
+from fairgpu.connectors.prometheus.api import Prometheus, Series
 from fairgpu.model.units import HOUR
 from fairgpu.zombies.gpus.families import Family, family_of_owner
 from fairgpu.zombies.gpus.tracks import COARSEST_SCRAPE, Holder
 
 
-def pod_families(
-    prometheus: Prometheus, labels: Mapping[str, str], now: int, window: int
-) -> dict[Holder, Family]:
+def pod_families(prometheus: Prometheus, now: int, window: int) -> dict[Holder, Family]:
     """It looks once an hour, since every sample of every pod would be too many."""
-    owned = _lately(selector("kube_pod_owner", labels, 'owner_kind!~"|<none>|Node"'))
+    owned = _lately(prometheus, "kube_pod_owner", 'owner_kind!~"|<none>|Node"')
     owners = f"max by (namespace, pod, owner_kind, owner_name) ({owned})"
     return {
         _holder(found): family_of_owner(
@@ -22,20 +18,18 @@ def pod_families(
     }
 
 
-def running_gpu_pods(
-    prometheus: Prometheus, labels: Mapping[str, str], now: int
-) -> dict[Holder, float]:
+def running_gpu_pods(prometheus: Prometheus, now: int) -> dict[Holder, float]:
     """With the number of GPUs that each asks for."""
     gpus = 'resource=~"nvidia_com_(gpu|mig).*"'
-    asked = _lately(selector("kube_pod_container_resource_requests", labels, gpus))
-    phase = _lately(selector("kube_pod_status_phase", labels, 'phase!="Running"'))
+    asked = _lately(prometheus, "kube_pod_container_resource_requests", gpus)
+    phase = _lately(prometheus, "kube_pod_status_phase", 'phase!="Running"')
     each = f"max by (namespace, pod, container, resource) ({asked})"
     query = f"sum by (namespace, pod) ({each}) > 0 unless on (namespace, pod) ({phase} == 1)"
     return {_holder(found): found.points[0][1] for found in prometheus.at(query, now)}
 
 
-def _lately(series: str) -> str:
-    return f"last_over_time({series}[{COARSEST_SCRAPE}ms])"
+def _lately(prometheus: Prometheus, metric: str, matcher: str) -> str:
+    return f"last_over_time({prometheus.selector(metric, matcher)}[{COARSEST_SCRAPE}ms])"
 
 
 def _holder(series: Series) -> Holder:

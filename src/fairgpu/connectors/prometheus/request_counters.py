@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from fairgpu.connectors.prometheus.api import Prometheus, quoted
+from fairgpu.connectors.prometheus.api import Prometheus, matching
 from fairgpu.model.units import HOUR, MINUTE, NEVER, SECOND
 from fairgpu.settings.traffic import RequestCounter
 
@@ -51,16 +51,16 @@ class RequestCounters:
 
     def read(self, counter: RequestCounter) -> dict[Origin, Stream]:
         streams: dict[Origin, Stream] = defaultdict(Stream)
-        where = ",".join(f"{label}=~{quoted(pattern)}" for label, pattern in counter.where.items())
-        where = _PROBED_CONTAINERS if counter is PROBES else where
+        where = [_PROBED_CONTAINERS] if counter is PROBES else matching(counter.where)
+        selector = self._prometheus.selector
         for metric in counter.requests:
-            for origin, found in self._metric(counter, f"{metric}{{{where}}}").items():
+            for origin, found in self._metric(counter, selector(metric, *where)).items():
                 stream = streams[origin]
                 _add(stream.requests, found.requests)
                 stream.junk |= found.junk
                 stream.last_seen = max(stream.last_seen, found.last_seen)
         for metric in counter.tokens if streams else ():
-            for origin, found in self._metric(counter, f"{metric}{{{where}}}").items():
+            for origin, found in self._metric(counter, selector(metric, *where)).items():
                 if origin in streams:
                     _add(streams[origin].tokens, found.requests)
         return dict(streams)
@@ -79,7 +79,7 @@ class RequestCounters:
 
     @cached_property
     def _first_scrape(self) -> int:
-        found = self._prometheus.over("count(up)", *self._steps)
+        found = self._prometheus.over(f"count({self._prometheus.selector('up')})", *self._steps)
         return round(found[0].points[0][0] * SECOND) - HOUR if found else NEVER
 
     def _hourly(self, counter: RequestCounter, expression: Callable[[int], str]) -> _Hours:

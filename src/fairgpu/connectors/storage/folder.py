@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -36,19 +37,23 @@ class Folder:
                 key, written_at = path[cut:], status.st_mtime_ns // 1_000_000
                 if stat.S_ISREG(status.st_mode):
                     read_at = status.st_atime_ns // 1_000_000
+                    tracked = self._source.tracked_since or self._is_tracked(path, status.st_dev)
+                    size, version = status.st_size, str(status.st_mtime_ns)
                     yield Stored(
-                        key,
-                        status.st_size,
-                        written_at,
-                        "folder",
-                        str(status.st_mtime_ns),
-                        read_at if self._is_tracked(path, status.st_dev) else None,
+                        key, size, written_at, "folder", version, read_at if tracked else None
                     )
                 elif not stat.S_ISDIR(status.st_mode):
                     yield Stored(key, 0, written_at, "folder")
                 elif path != self._archive:
                     named = "folder" if self._entered(path) else UNLISTED
                     yield Stored(key + "/", 0, written_at, named)
+
+    def identity(self, prefix: str) -> str:
+        """Its inode, but for the file systems that may make one up at each mount."""
+        with suppress(OSError):
+            status = (path := self.root / prefix).lstat()
+            return str(status.st_ino) if self._is_tracked(str(path), status.st_dev) else ""
+        return ""
 
     def obstacle(self) -> Phrase | None:
         if self._archive is None:

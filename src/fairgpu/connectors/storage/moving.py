@@ -6,7 +6,9 @@ import os
 import shutil
 import stat
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from fairgpu.connectors.errors import SourceError
@@ -35,25 +37,31 @@ class Move:
     def settle(self) -> None:
         """Finishes a move that had a whole copy, and takes back one that had not."""
         if self._original.exists() and self._duplicate.exists():
-            if _manifest(self._original) != _manifest(self._duplicate):
+            try:
+                self._check_whole()
+                self._check_free()
+            except RefusedError:
                 Move(self._original, self.origin, self.token).make()
-                shutil.rmtree(self._duplicate)
-                raise RefusedError(
-                    f"{self.origin} differs from its copy, so it stays: either it is being written,"
-                    f" or its owners, modes and times cannot be kept in {self.target.parent}"
-                )
-            self._check_free()
+                _remove(self._duplicate)
+                raise
             self._duplicate.rename(self.target)
         if self._original.exists() and self.target.exists():
-            shutil.rmtree(self._original)
+            _remove(self._original)
         if self._duplicate.exists() and self.origin.exists():
-            shutil.rmtree(self._duplicate)
+            _remove(self._duplicate)
+
+    def _check_whole(self) -> None:
+        if _manifest(self._original) != _manifest(self._duplicate):
+            raise RefusedError(
+                f"{self.origin} differs from its copy, so it stays: either it is being written,"
+                f" or its owners, modes and times cannot be kept in {self.target.parent}"
+            )
 
     def _check_free(self) -> None:
         if os.path.lexists(self.target):
             raise RefusedError(
                 f"{self.target} exists, and is never overwritten; move it away and try again."
-                f" The data is in {self._duplicate if self._duplicate.exists() else self.origin}"
+                f" The data is in {self.origin}"
             )
 
     def _copy(self) -> None:
@@ -62,7 +70,8 @@ class Move:
         for command in (copy, ["sync", "--file-system", "--", self._duplicate]):
             done = subprocess.run(list(map(str, command)), capture_output=True, check=False)
             if done.returncode:
-                shutil.rmtree(self._duplicate, ignore_errors=True)
+                with suppress(OSError):
+                    _remove(self._duplicate)
                 cause = done.stderr.decode(errors="replace").partition("\n")[0]
                 raise SourceError(f"{self.origin} could not be copied, so it stays: {cause}")
 
@@ -73,6 +82,14 @@ class Move:
     @property
     def _duplicate(self) -> Path:
         return self.target.with_name(f".fairgpu-{self.token}-copy")
+
+
+def _remove(folder: Path) -> None:
+    """Datasets are often made read-only, and only root can empty such a folder as it is."""
+    for path, status in chain([(str(folder), folder.lstat())], walk(str(folder))):
+        if stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IWUSR:
+            Path(path).chmod(stat.S_IRWXU)
+    shutil.rmtree(folder)
 
 
 def _manifest(folder: Path) -> int:

@@ -32,9 +32,9 @@ class Shelving:
             raise RefusedError(f"the archive folder {archive} does not exist; make or mount it")
         if archive.is_relative_to(self._home):
             raise RefusedError(f"{self._home} holds the archive folder; put `archive` elsewhere")
-        mount = next(str(each) for each in (archive, *archive.parents) if each.is_mount())
+        mounts = [_mount_of(archive), _mount_of(self._home)]
         shelf = archive / f"{self._home.name[:40]}-{token}"
-        return {"path": str(shelf / self._home.name), "token": token, "mount": mount}
+        return {"path": str(shelf / self._home.name), "token": token, "mounts": mounts}
 
     def carry_out(self, saved: Saved) -> None:
         away, _ = self._settled(saved)
@@ -53,6 +53,9 @@ class Shelving:
     def undo(self, saved: Saved) -> bool:
         _, back = self._settled(saved)
         if back.origin.exists():
+            # Made anew, it would not have the owner and mode that may have kept the data private.
+            if not self._home.parent.is_dir():
+                raise RefusedError(f"{self._home.parent} has gone; make it, and undo again")
             back.make()
         elif not self._home.exists():
             raise RefusedError(f"{back.origin} has gone from the archive; restore it from a backup")
@@ -78,8 +81,15 @@ class Shelving:
             raise RefusedError(f"{self._home} is or holds a mount point; move it by hand")
 
 
+def _mount_of(path: Path) -> str:
+    return next(str(each) for each in (path, *path.parents) if each.is_mount())
+
+
 def _check_mounted(saved: Saved) -> None:
-    """An archive that is only away must not pass for gone, which would end the chance to undo."""
+    """A disk that is only away must not pass for gone, nor be filled in beneath its mount point."""
     archive = Path(saved["path"]).parents[1]
-    if not (archive.is_dir() and Path(saved["mount"]).is_mount()):
+    if not archive.is_dir():
         raise SourceError(f"the archive folder {archive} is not there; mount it again")
+    for mount in saved["mounts"]:
+        if not Path(mount).is_mount():
+            raise SourceError(f"nothing is mounted at {mount}; mount it again")

@@ -1,7 +1,8 @@
 """Moving a prefix to a cold class and back, with no list of its objects kept.
 
-Only objects in the warm class are moved. Those that were moved are known afterwards by being in the
-cold class since later than any that was there before, by the server's own clock.
+Only objects in the warm class are moved. Those that were moved are known afterwards by being in a
+cold class since later than any that was in one before, by the server's own clock. Any cold class
+will do, as a lifecycle rule may move them on.
 """
 
 import logging
@@ -13,7 +14,7 @@ from fairgpu.connectors.remedy import Effect, RefusedError, Saved
 from fairgpu.connectors.storage.protocol import UnmovableError, check_unchanged
 from fairgpu.connectors.storage.providers import BUCKETS
 from fairgpu.model.findings import Resource
-from fairgpu.settings.storage import StorageSource
+from fairgpu.settings.storage import COLD_CLASSES, StorageSource
 from fairgpu.zombies.storage.prefixes import Stored
 
 log = logging.getLogger(__name__)
@@ -26,11 +27,12 @@ class Tiering:
     def __init__(self, source: StorageSource, resource: Resource) -> None:
         self._source, self._resource = source, resource
         self._bucket = BUCKETS[source.where.provider](source)
+        self._cold = COLD_CLASSES[source.where.provider]
 
     def prepare(self) -> Saved:
         written_at = check_unchanged(self._bucket, self._resource).written_at
         cold = self._source.cold_class
-        earlier = (each.tiered_at for each in self._objects() if each.storage_class == cold)
+        earlier = (each.tiered_at for each in self._objects() if each.storage_class in self._cold)
         return {"class": cold, "after": max(earlier, default=0), "written_at": written_at}
 
     def carry_out(self, saved: Saved) -> float | None:
@@ -48,17 +50,20 @@ class Tiering:
     def effect(self, saved: Saved) -> Effect:
         effect = Effect.GONE
         for stored in self._objects():
-            if _was_moved(stored, saved):
+            if self._was_moved(stored, saved):
                 return Effect.HOLDS
             effect = Effect.REVERTED
         return effect
 
     def undo(self, saved: Saved) -> bool:
-        moved = (each for each in self._objects() if _was_moved(each, saved))
+        moved = (each for each in self._objects() if self._was_moved(each, saved))
         done, refusal = self._move(moved, self._source.warm_class)
         if done and refusal and self.effect(saved) is Effect.HOLDS:
             raise RefusedError(f"{refusal}, so it is still cold; change its class by hand")
         return done
+
+    def _was_moved(self, stored: Stored, saved: Saved) -> bool:
+        return stored.storage_class in self._cold and stored.tiered_at > saved["after"]
 
     def _is_to_move(self, stored: Stored, saved: Saved) -> bool:
         return bool(
@@ -70,7 +75,7 @@ class Tiering:
     def _part_moved(self, saved: Saved) -> float:
         moved = left = 0
         for stored in self._objects():
-            moved += stored.size * _was_moved(stored, saved)
+            moved += stored.size * self._was_moved(stored, saved)
             left += stored.size * self._is_to_move(stored, saved)
         return moved / max(1, moved + left)
 
@@ -95,7 +100,3 @@ class Tiering:
             while batch := list(islice(rest, _BATCH)):
                 done &= all(list(pool.map(move, batch)))
         return done, refusal
-
-
-def _was_moved(stored: Stored, saved: Saved) -> bool:
-    return bool(stored.storage_class == saved["class"] and stored.tiered_at > saved["after"])

@@ -29,14 +29,21 @@ class Courier:
         self._context = context
         self._resting: dict[str, tuple[int, str | None]] = {}
         """By destination: until when, and why, if it failed."""
+        self._last_turn: dict[str, int] = {}
+        """By destination. Each notice that waits gets its own, or all would be due every second."""
+        self._unsaved: list[NoticeRecord] = []
 
     def deliver(self) -> None:
+        # While the database takes no writes, what was sent still looks due.
+        if self._unsaved:
+            self._save(self._unsaved)
         context = self._context
         now = context.clock()
         with context.store.read() as transaction:
             due = transaction.notices.due(now, _READ_AT_ONCE)
             bundles = list(_bundles(due, self._routing(transaction))) if due else []
         self._resting = {name: rest for name, rest in self._resting.items() if rest[0] > now}
+        self._last_turn = {name: at for name, at in self._last_turn.items() if at > now}
         for keys in bundles[:_TRIED_AT_ONCE]:
             self._attempt(keys)
 
@@ -72,7 +79,8 @@ class Courier:
         until, problem = self._resting.get(name, (0, None))
         if until > clock():
             notice.problem = problem or notice.problem
-            return until
+            turn = self._last_turn[name] = max(until, self._last_turn.get(name, 0) + PACE)
+            return turn
         # With the time, a key that a new database uses again makes another mail.
         key = f"{notice.key} {notice.posted_at}"
         send, language = destinations[name]
@@ -102,9 +110,11 @@ class Courier:
     def _save(self, bundle: list[NoticeRecord]) -> None:
         names = ("attempts", "due_at", "delivered_at", "delivered_to", "refused_by", "problem")
         score = {name: getattr(bundle[0], name) for name in names}
+        self._unsaved = bundle
         with self._context.store.write() as transaction:
             for notice in bundle:
                 transaction.notices.save(replace(notice, **score))
+        self._unsaved = []
 
 
 def _bundles(due: list[NoticeRecord], routing: Routing) -> Iterator[list[str]]:

@@ -7,10 +7,10 @@ from fairgpu.backends.kubernetes.manifests import job_name
 from fairgpu.model.findings import Resource
 from fairgpu.model.jobs import JobState, RunId
 from fairgpu.model.units import DAY
+from fairgpu.scanning.scan import OF_USE
 from fairgpu.scanning.survey import Brief
 from fairgpu.service.context import Context
 from fairgpu.service.costs.tariffs import tariff_for
-from fairgpu.settings.file import Sources
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord
 from fairgpu.zombies.inventory import JobsByObject
@@ -24,15 +24,16 @@ def brief_for(context: Context, checks: list[str], only: Resource | None = None)
         rules = policy.file.zombies
         gpus = max(rules.idle_gpu.window, rules.oversized.window) + 2 * DAY
         traffic = max(rules.orphan_model.window, rules.low_traffic.window) + 2 * DAY
-        # Each of these two checks heeds the other's signs of life.
-        of_use, jobs = {"gpus", "traffic"} & {*checks}, transaction.jobs.live()
+        of_use, jobs = OF_USE & {*checks}, transaction.jobs.live()
         return Brief(
-            sources=_sparing(context.settings.sources, policy.admission.system_namespaces),
+            sources=context.settings.sources,
             now=now,
             thresholds=rules,
             tariff=tariff,
             gpu_days=transaction.gpu_use.between(now - gpus, now) if of_use else [],
             traffic_days=transaction.traffic.between(now - traffic, now) if of_use else [],
+            bucket_logs=transaction.scans.bucket_logs() if "storage" in checks else {},
+            system_namespaces=policy.admission.system_namespaces,
             jobs=_by_object(jobs),
             references=(
                 _references(transaction, jobs)
@@ -41,13 +42,6 @@ def brief_for(context: Context, checks: list[str], only: Resource | None = None)
             ),
             only=only,
         )
-
-
-def _sparing(sources: Sources, namespaces: list[str]) -> Sources:
-    if (cluster := sources.kubernetes) is None:
-        return sources
-    spared = {"system_namespaces": [*cluster.system_namespaces, *namespaces]}
-    return sources.model_copy(update={"kubernetes": cluster.model_copy(update=spared)})
 
 
 def _by_object(jobs: Iterable[JobRecord]) -> JobsByObject:

@@ -110,7 +110,7 @@ class Zombies:
                 check=check,
                 started_at=moment(scan.started_at),
                 ended_at=moment(scan.ended_at),
-                next_at=to_datetime(max(now, scan.next_at(interval(check, schedule)))),
+                next_at=to_datetime(scan.next_at(interval(check, schedule), now)),
                 requested=scan.requested_at is not None,
                 zombie=scan.verdicts.get(Verdict.ZOMBIE, 0),
                 active=scan.verdicts.get(Verdict.ACTIVE, 0),

@@ -110,8 +110,8 @@ class Dossier:
         action = lifecycle.next_action(case.kind, case.proposed, self.cases)
         action = action if action and self.may(case, action) else None
         period = lifecycle.notice_period(case, action, self.rules) if action else 0
-        notice = case.notice
-        if notice and (notice.action, notice.owner) == (action, case.owner):
+        notice, whose = case.notice, (case.owner, case.account)
+        if notice and (notice.action, notice.owner, notice.account) == (action, *whose):
             notice.period = max(notice.period, period)
         elif notice and not action and notice.delivered_at is not None:
             notice.action = None
@@ -122,5 +122,7 @@ class Dossier:
             if not stale and (action or not settled):
                 message = wording.warning(case, action, period, self.now)
                 key = self.tell(case, message)
-                case.notice = Notice(key=key, owner=case.owner, action=action, period=period)
+                case.notice = Notice(
+                    key=key, owner=case.owner, account=case.account, action=action, period=period
+                )
                 self.note(case, Event.POSTED, message.subject)

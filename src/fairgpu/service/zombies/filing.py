@@ -59,7 +59,8 @@ def weigh(
 ) -> None:
     """Take in what a scan that began `at` said, or did not say, about one kind."""
     case = dossier.of_kind(kind)
-    if case and case.seen_at > at:
+    # A time still to come is that of a clock that has been put back, not of a later scan.
+    if case and at < case.seen_at <= dossier.now:
         return
     zombie = finding if finding and finding.wasteful else None
     doubt = doubt_about(finding, gap)

@@ -21,7 +21,10 @@ class JobRemedy:
     def prepare(self, resource: Resource, action: Action) -> Saved:
         if action is not Action.STOP:
             raise RefusedError(f"job {resource.name} has no remedy {action}; deal with it by hand")
-        return self.prepare_for(resource.name)
+        saved = self.prepare_for(resource.name)
+        if resource.identity not in ("", str(saved["runs"])):
+            raise RefusedError(f"job {resource.name} has ended or started anew meanwhile")
+        return saved
 
     def prepare_for(self, number: str) -> Saved:
         with self._context.store.read() as transaction:

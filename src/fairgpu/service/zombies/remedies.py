@@ -3,12 +3,11 @@
 from functools import partial
 
 from fairgpu.connectors.errors import SourceError
-from fairgpu.connectors.remedy import Effect, Remedy, Saved
+from fairgpu.connectors.remedy import Remedy, Saved
 from fairgpu.model.findings import Action, Kind, Platform, Resource
 from fairgpu.service.apart import Runner
 from fairgpu.service.context import Context
 from fairgpu.service.zombies.job_remedy import Governed, JobRemedy
-from fairgpu.settings.storage import StorageSource
 from fairgpu.zombies.cases import Case
 
 
@@ -27,40 +26,21 @@ def remedy_for(context: Context, apart: Runner, case: Case) -> Remedy:
 
         return AwsRemedy(sources.aws)
     if platform is Platform.STORAGE and sources.storage:
-        return _SlowStorage(sources.storage, apart)
+        from fairgpu.connectors.storage.remedy import StorageRemedy
+
+        return _Slow(StorageRemedy(sources.storage), apart)
     raise SourceError(f"the server's settings have no source for {platform}; add it")
 
 
-class _SlowStorage:
+class _Slow:
     """Moving a prefix can take hours, so it is done where it can be cut short."""
 
-    def __init__(self, sources: list[StorageSource], apart: Runner) -> None:
-        self._sources, self._apart = sources, apart
-
-    def prepare(self, resource: Resource, action: Action) -> Saved:
-        return _storage(self._sources).prepare(resource, action)
+    def __init__(self, remedy: Remedy, apart: Runner) -> None:
+        self._remedy, self._apart = remedy, apart
+        self.prepare, self.effect = remedy.prepare, remedy.effect
 
     def carry_out(self, resource: Resource, action: Action, saved: Saved) -> float | None:
-        return self._apart(partial(_archive, self._sources, resource, action, saved))
-
-    def effect(self, resource: Resource, action: Action, saved: Saved) -> Effect:
-        return _storage(self._sources).effect(resource, action, saved)
+        return self._apart(partial(self._remedy.carry_out, resource, action, saved))
 
     def undo(self, resource: Resource, action: Action, saved: Saved) -> bool:
-        return self._apart(partial(_restore, self._sources, resource, action, saved))
-
-
-def _storage(sources: list[StorageSource]) -> Remedy:
-    from fairgpu.connectors.storage.remedy import StorageRemedy
-
-    return StorageRemedy(sources)
-
-
-def _archive(
-    sources: list[StorageSource], resource: Resource, how: Action, saved: Saved
-) -> float | None:
-    return _storage(sources).carry_out(resource, how, saved)
-
-
-def _restore(sources: list[StorageSource], resource: Resource, how: Action, saved: Saved) -> bool:
-    return _storage(sources).undo(resource, how, saved)
+        return self._apart(partial(self._remedy.undo, resource, action, saved))

@@ -45,7 +45,7 @@ class Scanner:
         with self._context.store.read() as transaction:
             schedule = self._context.policies.current(transaction).file.zombies.scan
             last = {check: transaction.scans.last(check) for check in checks}
-        times = {check: last[check].next_at(interval(check, schedule)) for check in checks}
+        times = {check: last[check].next_at(interval(check, schedule), now) for check in checks}
         if due := [c for c, at in times.items() if max(at, self._not_before.get(c, 0)) <= now]:
             # What cannot be recorded stays due, and must not be scanned without a pause.
             self._not_before.update(dict.fromkeys(due, now + RETRY_AFTER))
@@ -75,6 +75,7 @@ class Scanner:
         with context.store.write() as transaction:
             transaction.gpu_use.save(report.gpu_days)
             transaction.traffic.save(report.traffic_days)
+            transaction.scans.save_bucket_logs(report.bucket_logs)
         with context.store.read() as transaction:
             known = transaction.cases.subjects(check)
         zombies = [key for key, each in findings.items() if each.wasteful]
@@ -87,11 +88,11 @@ class Scanner:
                     weigh(dossier, check, kind, findings.get((kind, resource)), gap, started_at)
                     dossier.settle()
         with context.store.write() as transaction:
-            asked = transaction.scans.last(check).requested_at
+            asked, now = transaction.scans.last(check).requested_at, context.clock()
             summary = ScanRecord(
                 started_at=started_at,
-                ended_at=context.clock(),
-                requested_at=asked if asked and asked > started_at else None,
+                ended_at=now,
+                requested_at=asked if asked and started_at < asked <= now else None,
                 verdicts=dict(Counter(finding.verdict for finding in judged)),
                 failures=[f for f in report.findings if f.resource.platform is Platform.SOURCE],
                 unknowns=_unknowns(judged),

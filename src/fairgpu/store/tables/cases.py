@@ -1,4 +1,4 @@
-"""Zombie cases with their histories, exemptions, and the last scan of each check."""
+"""Zombie cases with their histories, exemptions, and what scans keep for the next."""
 
 from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Index, Table, Text
 
@@ -61,5 +61,13 @@ scans = Table(
     "scans",
     metadata,
     Column("check_name", Text, primary_key=True),
+    required("record", JSON),
+)
+
+
+bucket_logs = Table(
+    "bucket_logs",
+    metadata,
+    Column("source", Text, primary_key=True),
     required("record", JSON),
 )

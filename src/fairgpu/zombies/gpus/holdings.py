@@ -9,6 +9,7 @@ from fairgpu.model.observations import GpuDay
 from fairgpu.zombies.gpus.families import Family, family_by_name
 from fairgpu.zombies.gpus.tracks import Holder, Track
 from fairgpu.zombies.inventory import Inventory, Pod
+from fairgpu.zombies.scope import WORKLOAD
 from fairgpu.zombies.tariff import Tariff
 
 
@@ -112,9 +113,9 @@ def _holding_of(pods: dict[Holder, Pod]) -> Holding:
     if workload.job is not None or resource.type == "Notebook":
         since = max(since, *(pod.started_at or 0 for pod in pods.values()))
     if workload.job is not None:
-        job = str(workload.job)
+        job, address = str(workload.job), {WORKLOAD: resource.name}
         resource = replace(
-            resource, platform=Platform.JOB, type="job", name=job, identity="", address={}
+            resource, platform=Platform.JOB, type="job", name=job, identity="", address=address
         )
     return Holding(
         resource=resource,

@@ -60,6 +60,8 @@ class Track:
     node: str
     model: str | None = None
     mig_units: int = 0
+    scrapers: set[str] = field(default_factory=set)
+    """The scrape jobs that its series came from."""
     hours: dict[int, Reading] = field(default_factory=dict)
     """By the instant at which the hour begins. The last is cut short by the present."""
     recent: Reading | None = None

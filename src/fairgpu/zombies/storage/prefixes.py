@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fairgpu.model.observations import BucketLog
 from fairgpu.model.units import DAY
 
 WARM_CLASSES = frozenset({"standard", "hot", "folder"})
@@ -90,6 +91,16 @@ class Logged:
     """Those with a request of any kind, counted from `start`."""
     lines: int = 0
     bad_lines: int = 0
+
+    @classmethod
+    def of(cls, log: BucketLog, end: int) -> "Logged":
+        logged = cls(log.start, end, log.read_at)
+        for day in log.days.values():
+            logged.lines += day.lines
+            logged.bad_lines += day.bad_lines
+            for at in day.heard.values():
+                logged.saw(at)
+        return logged
 
     def saw(self, at: int) -> None:
         self.first = at if self.first is None else min(self.first, at)
