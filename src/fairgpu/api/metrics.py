@@ -1,8 +1,10 @@
 """`GET /metrics`, for Prometheus. Only the leader reports the site, so sums count it once."""
 
+import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from fastapi import Depends, FastAPI, Response
@@ -22,17 +24,19 @@ _FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _ACCOUNT = ("pool", "account")
 
 
-def install_metrics(app: FastAPI, service: Service, *, public: bool) -> None:
+def install_metrics(
+    app: FastAPI, service: Service, *, public: bool, data: Path | None = None
+) -> None:
     guards = [] if public else [Depends(authenticate)]
 
     @app.get("/metrics", include_in_schema=False, dependencies=guards)
     def read_metrics() -> Response:
-        return Response(generate_latest(_Collector(service)), media_type=_FORMAT)
+        return Response(generate_latest(_Collector(service, data)), media_type=_FORMAT)
 
 
 class _Collector(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, data: Path | None) -> None:
+        self._service, self._data = service, data
 
     def collect(self) -> Iterator[Metric]:
         service, figures = self._service, None
@@ -40,9 +44,22 @@ class _Collector(Collector):
             figures = service.monitoring.figures()
         yield _gauge("leader", "1 on the replica that schedules", (), {(): service.leading})
         yield _gauge("healthy", "1 while /healthz is fine", (), {(): service.loop.healthy})
+        if self._data:
+            disk = shutil.disk_usage(self._data)
+            yield _gauge("data_free_bytes", "Room on the data folder's disk", (), {(): disk.free})
         if figures:
+            yield from _troubles(figures)
             yield from _pools(figures.pools, figures.nodes)
             yield from _accounts(figures)
+
+
+def _troubles(figures: Figures) -> Iterator[Metric]:
+    chores = {(name,): failing for name, failing in figures.failing_chores.items()}
+    yield _gauge("chore_failing", "1 if its last round failed", ("chore",), chores)
+    sources = {(check,): count for check, count in figures.failed_sources.items()}
+    yield _gauge("scan_failed_sources", "What the last scan could not read", ("check",), sources)
+    text = "Notices that were tried, and that nobody has had"
+    yield _gauge("undelivered_notices", text, (), {(): figures.undelivered_notices})
 
 
 def _pools(pools: list[views.Pool], nodes: list[views.Node]) -> Iterator[Metric]:

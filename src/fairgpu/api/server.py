@@ -22,11 +22,14 @@ from fairgpu.model.errors import InvalidError
 from fairgpu.model.places import ADMIN_TOKEN_FILE, URL_FILE
 from fairgpu.model.units import plural
 from fairgpu.policy.policy import Policy
+from fairgpu.service.doctor.examination import Examination
+from fairgpu.service.doctor.probes import Doubt, Probe, Result
 from fairgpu.service.service import Service
 from fairgpu.service.startup import Replica, open_service
 from fairgpu.settings.file import Settings
 
 log = logging.getLogger(__name__)
+_IN_THE_CLEAR = "tokens will cross the network in the clear; pass --tls-cert and --tls-key"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +74,7 @@ def serve(options: Options) -> None:
     with listen(options.host, options.port) as listener:
         address, port = listener.getsockname()[:2]
         if not (cert or ip_address(address).is_loopback):
-            log.warning("tokens will cross the network in the clear; pass --tls-cert and --tls-key")
+            log.warning(_IN_THE_CLEAR)
         host = None if ip_address(address).is_unspecified else options.host
         replica = _replica(options, _url(host or socket.gethostname(), port, cert))
         if replica:
@@ -82,9 +85,31 @@ def serve(options: Options) -> None:
             _Server(_configure(service, options), service).run([listener])
 
 
+def examine(options: Options) -> list[Result]:
+    """`fairgpu doctor`. It leaves the port alone, since a server may have it."""
+
+    def look_at_address() -> str:
+        _check_tls(options.tls_cert, options.tls_key)
+        with listen(options.host, 0) as listener:
+            address, free_port = listener.getsockname()[:2]
+        _replica(options, _url(options.host, options.port or free_port, options.tls_cert))
+        if not (options.tls_cert or ip_address(address).is_loopback):
+            raise Doubt(_IN_THE_CLEAR)
+        return f"it can listen on {options.host}{', with TLS' if options.tls_cert else ''}"
+
+    examination = Examination(
+        data=options.data,
+        database_url=options.database,
+        policy_file=options.policy,
+        settings_file=options.settings,
+        gpus=options.gpus,
+    )
+    return examination.run([Probe("options", look_at_address, "see `fairgpu serve --help`")])
+
+
 def _configure(service: Service, options: Options) -> uvicorn.Config:
     app = create_app(service)
-    install_metrics(app, service, public=options.public_metrics)
+    install_metrics(app, service, public=options.public_metrics, data=options.data)
     if service.election:
         install_forwarding(app, service.election, options.tls_cert)
     return uvicorn.Config(

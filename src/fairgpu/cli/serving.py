@@ -1,42 +1,48 @@
-"""`serve` and `demo`. Their parts load only when they run, so that other commands start fast."""
+"""`serve`, `doctor` and `demo`. Their parts load only when they run, so that others start fast."""
 
 import os
 import signal
 import sys
+from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
+from fairgpu.cli.output import AsJson, print_json, print_table
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.log_options import FORMAT_VARIABLE, LEVEL_VARIABLE, LogFormat, LogLevel
 from fairgpu.model.places import DEFAULT_PORT, default_data_folder
 
+if TYPE_CHECKING:
+    from fairgpu.api.server import Options
+
 app = typer.Typer()
 
-PolicyFile = Annotated[Path | None, Option(help="The first policy. Later ones need `apply`.")]
-SettingsFile = Annotated[
-    Path | None, Option(envvar="FAIRGPU_SETTINGS", help="Sources of evidence, channels and bills.")
-]
 Data = Annotated[Path | None, Option(help="For the database, logs and checkpoints.")]
-Gpus = Annotated[int | None, Option(min=1, max=1024, help="With no policy: declare this many.")]
-Pem = Annotated[Path | None, Option(help="A PEM file.")]
 Database = Annotated[
     str | None, Option(envvar="FAIRGPU_DATABASE_URL", help="A PostgreSQL URL, in place of SQLite.")
 ]
 
 
-@app.command()
-def serve(
-    policy: PolicyFile = None,
-    settings: SettingsFile = None,
+def _prepare(
+    policy: Annotated[
+        Path | None, Option(help="The first policy. Later ones need `apply`.")
+    ] = None,
+    settings: Annotated[
+        Path | None,
+        Option(envvar="FAIRGPU_SETTINGS", help="Sources of evidence, channels and bills."),
+    ] = None,
     data: Data = None,
-    gpus: Gpus = None,
+    gpus: Annotated[
+        int | None, Option(min=1, max=1024, help="With no policy: declare this many.")
+    ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = DEFAULT_PORT,
-    tls_cert: Pem = None,
-    tls_key: Pem = None,
+    tls_cert: Annotated[Path | None, Option(help="A PEM file.")] = None,
+    tls_key: Annotated[Path | None, Option(help="A PEM file.")] = None,
     database: Database = None,
     advertise_url: Annotated[
         str | None,
@@ -61,13 +67,12 @@ def serve(
     log_level: Annotated[
         LogLevel, Option(envvar=LEVEL_VARIABLE, case_sensitive=False, help="The least to log.")
     ] = LogLevel.INFO,
-) -> None:
-    """Run the server. Jobs go on when it stops, and it adopts them when it starts again."""
+) -> "Options":
     from fairgpu.api import server
     from fairgpu.formats.server_log import start_logging
 
     start_logging(log_format, log_level)
-    options = server.Options(
+    return server.Options(
         data=data or default_data_folder(),
         policy=policy,
         settings=settings,
@@ -82,7 +87,40 @@ def serve(
         public_metrics=public_metrics,
         admin_token=os.getenv("FAIRGPU_ADMIN_TOKEN", "").strip() or None,
     )
-    server.serve(options)
+
+
+def _with_server_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's options from its signature. These come as keywords."""
+    own = [each for each in signature(command).parameters.values() if each.name != "options"]
+    shared = signature(_prepare).parameters.values()
+    command.__signature__ = Signature([*shared, *own])  # type: ignore[attr-defined]
+    return command
+
+
+@app.command()
+@_with_server_options
+def serve(**options: Any) -> None:
+    """Run the server. Jobs go on when it stops, and it adopts them when it starts again."""
+    from fairgpu.api import server
+
+    server.serve(_prepare(**options))
+
+
+@app.command()
+@_with_server_options
+def doctor(as_json: AsJson = False, **options: Any) -> None:
+    """Check all that `serve` would use with the same options, and say what to fix.
+
+    It changes nothing and sends no notice. It exits with 1 if a check fails.
+    """
+    from fairgpu.api import server
+
+    results = server.examine(_prepare(**options))
+    if as_json:
+        print_json([result._asdict() for result in results])
+    else:
+        print_table(("CHECK", "STATUS", "MESSAGE"), results)
+    raise typer.Exit(int(any(result.status == "failed" for result in results)))
 
 
 @app.command()

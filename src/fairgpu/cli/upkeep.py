@@ -1,4 +1,4 @@
-"""`backup`, `restore` and `doctor`, which work on a server's own files and need no token."""
+"""`backup` and `restore`, which work on a server's own files and need no token."""
 
 from pathlib import Path
 from typing import Annotated

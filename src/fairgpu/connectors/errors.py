@@ -1,7 +1,5 @@
 """How a connector fails."""
 
-from importlib.util import find_spec
-
 from fairgpu.model.errors import UnavailableError
 
 
@@ -11,12 +9,3 @@ class SourceError(UnavailableError):
 
 class MissingError(SourceError):
     """The other system itself says that there is no such thing."""
-
-
-def require_extra(extra: str, module: str) -> None:
-    try:
-        installed = find_spec(module) is not None
-    except ModuleNotFoundError:
-        installed = False
-    if not installed:
-        raise SourceError(f"{module} is not installed; run `pip install 'fairgpu[{extra}]'`")

@@ -35,7 +35,7 @@ _TAG = (
 
 def commits_since(repository: Repository, since: int) -> list[Commit]:
     """On any branch, with a further entry for each tag. The latest first."""
-    name = _LOGIN.sub("", repository.url)
+    name = name_of(repository)
     with _opened(repository, name) as folder:
         log = _git(
             name,
@@ -47,6 +47,16 @@ def commits_since(repository: Repository, since: int) -> list[Commit]:
         tags = _git(name, "-C", folder, "for-each-ref", f"--format={_TAG}", "refs/tags")
     found = (_commit(name, line.split("\0"), since) for line in (tags + log).split("\n"))
     return sorted(filter(None, found), key=lambda commit: commit.at, reverse=True)
+
+
+def check_repository(repository: Repository, patience: int) -> None:
+    """Nothing is fetched. `patience` is in seconds."""
+    _git(name_of(repository), "ls-remote", "--", repository.url, "HEAD", patience=patience)
+
+
+def name_of(repository: Repository) -> str:
+    """Without a password or a token."""
+    return _LOGIN.sub("", repository.url)
 
 
 @contextmanager
@@ -62,7 +72,7 @@ def _opened(repository: Repository, name: str) -> Iterator[str]:
         yield folder
 
 
-def _git(name: str, *arguments: str) -> str:
+def _git(name: str, *arguments: str, patience: int = _PATIENCE) -> str:
     environment = os.environ | _ENVIRONMENT
     if arguments[0] == "-C":
         # Or a folder that is no repository would be taken for the one that it lies in.
@@ -80,10 +90,10 @@ def _git(name: str, *arguments: str) -> str:
         raise SourceError(f"git cannot be run: {error.strerror}; install it") from None
     with git:
         try:
-            output, complaint = git.communicate(timeout=_PATIENCE)
+            output, complaint = git.communicate(timeout=patience)
         except subprocess.TimeoutExpired:
             os.killpg(git.pid, signal.SIGKILL)
-            raise SourceError(f"{name} did not answer in {_PATIENCE} seconds") from None
+            raise SourceError(f"{name} did not answer in {patience} seconds") from None
     if git.returncode:
         lines = _LOGIN.sub("", complaint.decode(errors="replace")).splitlines() or ["git failed"]
         cause = next((line for line in lines if line.startswith("fatal: ")), lines[0])

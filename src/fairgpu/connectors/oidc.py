@@ -55,6 +55,11 @@ class Provider:
     def __init__(self, settings: OidcSettings) -> None:
         self._settings = settings
 
+    def check(self) -> None:
+        """As far as it can be without a person."""
+        with self._asking():
+            KeySet.import_key_set(self._get(self._metadata.jwks_uri))
+
     def address_for(self, attempt: Attempt) -> str:
         with self._asking():
             return prepare_grant_uri(

@@ -27,7 +27,6 @@ from fairgpu.store.unmigrated import Unmigrated
 
 ID_GAP = 100_000
 """Ids given out since the backup live on in clusters, scripts and notices, so they are skipped."""
-_NOTICE_GAP = 100
 
 
 class Restored(NamedTuple):
@@ -132,8 +131,6 @@ def _give_notice_again(transaction: Transaction, now: int) -> None:
     for resource in {case.resource.key for case in transaction.cases.open()}:
         dossier = Dossier(transaction, policy, resource, now)
         for case in dossier.cases:
-            # Mail programs hide a notice whose key they have seen.
-            case.notices += _NOTICE_GAP if case.notices else 0
             if case.announced:
                 dossier.drop_notice(case)
             if case.unfinished and not case.abandoning:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from fairgpu.model import views
+from fairgpu.service.chores import ChoreHealth
 from fairgpu.service.context import Context
 from fairgpu.service.overview import Overview
+from fairgpu.service.zombies.scans import ALL_CHECKS
 
 
 @dataclass(frozen=True)
@@ -14,15 +16,29 @@ class Figures:
     budgets: list[views.Budget]
     preemptions: dict[tuple[str, str], int]
     """By pool and account, since the database was made."""
+    failing_chores: dict[str, bool]
+    failed_sources: dict[str, int]
+    """By check."""
+    undelivered_notices: int
 
 
 class Monitoring:
-    def __init__(self, context: Context, overview: Overview) -> None:
-        self._store, self._overview = context.store, overview
+    def __init__(
+        self, context: Context, overview: Overview, chores: ChoreHealth | None = None
+    ) -> None:
+        self._store, self._overview, self._chores = context.store, overview, chores or ChoreHealth()
 
     def figures(self) -> Figures:
         """Only the leader has them."""
         overview = self._overview
         pools, nodes, budgets = overview.pools(), overview.nodes(), overview.budgets()
         with self._store.read() as transaction:
-            return Figures(pools, nodes, budgets, transaction.history.preemptions())
+            return Figures(
+                pools,
+                nodes,
+                budgets,
+                transaction.history.preemptions(),
+                self._chores.failing(),
+                {check: len(transaction.scans.last(check).failures) for check in ALL_CHECKS},
+                transaction.notices.stuck(),
+            )

@@ -77,18 +77,18 @@ def open_service(
 def seed_policy(store: Store, site: Site, policy: Policy | None, gpus: int | None = None) -> None:
     with store.write() as transaction:
         if not transaction.revisions.latest_number():
-            policy = policy or _starter_policy(gpus)
+            policy = policy or starter_policy(gpus)
             check_policy(policy, site)
             add_revision(transaction, policy, FIRST_ADMIN, "first start", wall_clock())
             return
         in_force = Policies().current(transaction)
-    given = policy or (_starter_policy(gpus) if gpus else None)
+    given = policy or (starter_policy(gpus) if gpus else None)
     if given and unstamped(given.source) != in_force.source:
         name = given.document.name
         log.warning("%s differs from the policy in force, which stays; use `fairgpu apply`", name)
 
 
-def _starter_policy(gpus: int | None) -> Policy:
+def starter_policy(gpus: int | None) -> Policy:
     if not (gpus or detect_gpus()):
         raise InvalidError(
             "NVML shows no GPU on this machine; declare some with `fairgpu serve --gpus 8`, "

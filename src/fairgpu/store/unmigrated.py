@@ -32,6 +32,16 @@ class Unmigrated:
         """Only while no server uses it."""
         return self._transaction(writing=True)
 
+    def check_rights(self, connection: Connection) -> None:
+        if isinstance(self._place, Path):
+            return
+        rights = "SELECT pg_is_in_recovery(), has_schema_privilege(current_schema(), 'CREATE')"
+        standby, may_create = connection.exec_driver_sql(rights).one()
+        if standby:
+            raise InvalidError(f"{self.name} is a standby; name the primary in its URL")
+        if not may_create:
+            raise InvalidError(f"the role may make no table in {self.name}; let it own that")
+
     @contextmanager
     def _transaction(self, *, writing: bool) -> Iterator[Connection]:
         place = self._place

@@ -1,5 +1,7 @@
 """Slack's incoming webhooks, and Teams' Workflows. A webhook's address is its secret."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from html import escape
 
 import httpx
@@ -30,19 +32,32 @@ def post_to_teams(url: str, letter: Letter) -> None:
     _post(url, {"type": "message", "attachments": [attachment]})
 
 
+def check_webhook_host(url: str) -> None:
+    """Only posting would show that the address is right, so just its host is asked."""
+    with _reaching():
+        address = httpx.URL(url)
+        httpx.head(f"{address.scheme}://{address.netloc.decode()}/", timeout=_PATIENCE)
+
+
 def _paragraph(text: str, **style: str) -> dict[str, object]:
     """Unlike a TextBlock, a TextRun is not read as Markdown."""
     return {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text, **style}]}
 
 
 def _post(url: str, body: dict[str, object]) -> None:
-    try:
+    with _reaching():
         reply = httpx.post(url, json=body, timeout=_PATIENCE)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise SourceError(f"the webhook cannot be reached ({type(error).__name__})") from None
     if reply.is_success:
         return
     cause, wait = f"the webhook answers HTTP {reply.status_code}", reply.headers.get("Retry-After")
     if wait and wait.isdecimal() and len(wait) < 6:
         raise BusyError(cause, int(wait) * SECOND)
     raise SourceError(cause)
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise SourceError(f"the webhook cannot be reached ({type(error).__name__})") from None

@@ -3,7 +3,8 @@
 import hashlib
 import smtplib
 import ssl
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from email.message import EmailMessage
 from email.utils import formatdate
 
@@ -16,21 +17,35 @@ _NO_SUCH_MAILBOX = (550, 551, 553)
 
 
 def send_mail(smtp: Smtp, to: str, letter: Letter) -> None:
+    with _signed_in(smtp) as server:
+        try:
+            server.send_message(_compose(smtp.sender, to, letter))
+        except smtplib.SMTPRecipientsRefused as error:
+            code, words = error.recipients[to]
+            # 5.7 is about the sender's rights, which someone will mend.
+            unknown = code in _NO_SUCH_MAILBOX and not words.startswith(b"5.7")
+            failure = UnknownRecipientError if unknown else SourceError
+            cause = f"{code} {words.decode(errors='replace')}"
+            raise failure(f"{smtp.host} refuses it: {cause}") from None
+
+
+def check_mail_server(smtp: Smtp) -> None:
+    """Nothing is sent."""
+    with _signed_in(smtp) as server:
+        server.ehlo_or_helo_if_needed()
+
+
+@contextmanager
+def _signed_in(smtp: Smtp) -> Iterator[smtplib.SMTP]:
     try:
         with closing(_connect(smtp)) as server:
             if smtp.security is Security.STARTTLS:
                 server.starttls(context=ssl.create_default_context(cafile=smtp.ca_file))
             if smtp.user:
                 server.login(smtp.user, smtp.password)
-            server.send_message(_compose(smtp.sender, to, letter))
+            yield server
             with suppress(OSError):
                 server.quit()
-    except smtplib.SMTPRecipientsRefused as error:
-        code, words = error.recipients[to]
-        # 5.7 is about the sender's rights, which someone will mend.
-        unknown = code in _NO_SUCH_MAILBOX and not words.startswith(b"5.7")
-        failure = UnknownRecipientError if unknown else SourceError
-        raise failure(f"{smtp.host} refuses it: {code} {words.decode(errors='replace')}") from None
     except UnicodeError:
         raise SourceError("the mail server's name, user or password is not ASCII") from None
     except OSError as error:

@@ -1,0 +1,1 @@
+"""`fairgpu doctor`: whether a server could do its work here. It changes and sends nothing."""

@@ -1,0 +1,60 @@
+"""Whether each pool's backend can be reached, and has what the policy promises."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from fairgpu.backends.kubernetes.nodes import pool_of
+from fairgpu.backends.local import detect_gpus
+from fairgpu.backends.sagemaker.api import TrainingJobs
+from fairgpu.connectors.kubernetes.access import reaching
+from fairgpu.model.errors import InvalidError
+from fairgpu.model.units import plural
+from fairgpu.platforms.kubernetes.kinds import NODES
+from fairgpu.policy.policy import Policy
+from fairgpu.policy.rules import rules_for
+from fairgpu.service.doctor import rights
+from fairgpu.service.doctor.folder import check_passable
+from fairgpu.service.doctor.probes import Doubt, Probe
+from fairgpu.service.pools import ThisMachine, no_nodes
+
+_KUBECONFIG = "check KUBECONFIG, and that the cluster is up"
+
+
+def probes(policy: Policy, data: Path) -> Iterator[Probe]:
+    for pool in policy.pools:
+        yield Probe(f"pool {pool}", partial(_look, policy, pool, data), _advice(policy, pool))
+    if policy.kubernetes_pools:
+        yield Probe("kubernetes rights", rights.of_the_server, _KUBECONFIG)
+
+
+def _advice(policy: Policy, pool: str) -> str:
+    if pool in policy.sagemaker_pools:
+        return "check the pool's `region`, and the server's credentials and rights in AWS"
+    return _KUBECONFIG if pool in policy.kubernetes_pools else "mend the pool in the policy"
+
+
+def _look(policy: Policy, pool: str, data: Path) -> str:
+    gpus, section = ThisMachine(data).capacity(policy, pool), policy.pools[pool]
+    rules_for(policy, pool, gpus)
+    if pool in policy.sagemaker_pools:
+        TrainingJobs(section.region).check()
+        return "SageMaker answers; the right to create jobs shows only in use"
+    if pool in policy.kubernetes_pools:
+        with reaching(None) as api:
+            nodes = [node for node in api.list_all(NODES)[0] if pool_of(node, policy) == pool]
+        if not nodes:
+            raise Doubt(no_nodes(pool))
+        return f"the cluster has {plural(len(nodes), 'node')} for it"
+    seen = {gpu.index for gpu in detect_gpus()}
+    wanted = set(section.nodes.cards or range(section.nodes.gpus or 0))
+    if seen and (missing := sorted(wanted - seen)):
+        cards = ", ".join(map(str, missing))
+        raise InvalidError(f"NVML does not show card {cards}; see `nvidia-smi`, or mend `nodes`")
+    check_passable(data)
+    if not seen:
+        raise Doubt(
+            f"it declares {plural(gpus, 'GPU')}, but NVML shows none, so foreign use and idle "
+            "jobs go unseen; if the cards are real, see that `nvidia-smi` works for this user"
+        )
+    return f"NVML shows its {plural(gpus, 'GPU')}"
