@@ -3,7 +3,7 @@
 from fairgpu.scheduling import claims
 from fairgpu.scheduling.accounts import Account, lowest_standing_first, outranks
 from fairgpu.scheduling.admission import try_start
-from fairgpu.scheduling.agenda import FUNDED_LANE, GUARANTEED_LANE, Lane
+from fairgpu.scheduling.agenda import FUNDED_LANE, GUARANTEED_LANE, Lane, lanes_of
 from fairgpu.scheduling.cluster import FUNDED, GUARANTEED, Cluster
 from fairgpu.scheduling.holds import Hold, plan_hold
 from fairgpu.scheduling.jobs import Job
@@ -95,6 +95,24 @@ def first_to_hold(cluster: Cluster, account: Account) -> Job | None:
         if cluster.nodes.could_fit(job.shape) and not claims.over_limit(cluster, job):
             return job
     return None
+
+
+def carry_over(cluster: Cluster, old: Hold) -> None:
+    """Keep a hold of an earlier scheduler's, if its job still waits and has the same claim."""
+    job = cluster.jobs.get(old.job.id)
+    if job is None or job.run or job.account.hold:
+        return
+    if old.claim is GUARANTEED:
+        lane, open_to_it = GUARANTEED_LANE, claims.quota_room(cluster, job) >= job.width
+    else:
+        lane, open_to_it = FUNDED_LANE, not claims.over_limit(cluster, job)
+    if not (open_to_it and lane in lanes_of(job)):
+        return
+    slack = {cluster.nodes.by_name[node.name]: gpus for node, gpus in old.slack.items()}
+    causes = {(run.job.id, run.started): cause for run, cause in old.yielding.items()}
+    runs = (run for node in slack for run in node.runs)
+    yielding = {run: cause for run in runs if (cause := causes.get((run.job.id, run.started)))}
+    cluster.add_hold(Hold(job, old.claim, old.ready, slack, yielding))
 
 
 def bring_forward(cluster: Cluster) -> None:

@@ -20,8 +20,8 @@ from fairgpu.scheduling.turns import review_turns
 class Scheduler:
     """Call `advance`, then report what happened, then `cycle`; and again by `next_wake`.
 
-    A change of policy is a new scheduler, told of the past by `charges`, `spent` and `adopt`.
-    `spent` is each account's funded time in the current period.
+    A change of policy is a new scheduler, told of the past by `charges`, `spent`, `adopt` and
+    `keep_holds`. `spent` is each account's funded time in the current period.
     """
 
     def __init__(
@@ -76,6 +76,13 @@ class Scheduler:
         cluster.agenda.unsettled[cluster.root] = None
         if not job.account.budget:
             self._rationed[job.account] = None
+
+    def keep_holds(self, earlier: "Scheduler") -> None:
+        """Once it has the nodes and jobs. A hold is dropped if one of its nodes has changed."""
+        offers = {name: _standing_offer(node) for name, node in self.cluster.nodes.by_name.items()}
+        for hold in earlier.cluster.holds:
+            if all(offers.get(node.name) == _standing_offer(node) for node in hold.slack):
+                holding.carry_over(self.cluster, hold)
 
     def reprioritize(self, job_id: int, priority: int) -> None:
         cluster, job = self.cluster, self.cluster.jobs[job_id]

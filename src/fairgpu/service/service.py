@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from fairgpu.model.units import wall_clock
 from fairgpu.service.batch.desk import Batch
 from fairgpu.service.budgets.changes import DatedChanges
 from fairgpu.service.budgets.divisions import Divisions
 from fairgpu.service.budgets.grants import Grants
 from fairgpu.service.budgets.tree import Tree
-from fairgpu.service.chores import Chore
+from fairgpu.service.chores import Chore, ChoreHealth
 from fairgpu.service.context import Context
 from fairgpu.service.costs.anomalies import Anomalies
 from fairgpu.service.costs.bills import Bills
@@ -36,6 +35,7 @@ from fairgpu.service.sessions import Sessions
 from fairgpu.service.shells import Shells
 from fairgpu.service.term import Term
 from fairgpu.service.throttle import Throttle
+from fairgpu.service.timekeeping import Timekeeper
 from fairgpu.service.users import Users
 from fairgpu.service.zombies.desk import Zombies
 from fairgpu.settings.file import Settings
@@ -52,21 +52,22 @@ class Service:
         self,
         store: Store,
         site: Site,
-        clock: Callable[[], int] = wall_clock,
+        clock: Callable[[], int] | None = None,
         lease: "Lease | None" = None,
         *,
         settings: Settings | None = None,
         routine: Callable[[Context], Iterable[Chore]] = lambda _: (),
     ) -> None:
-        policies = Policies()
+        policies, health, now = Policies(), ChoreHealth(), clock or Timekeeper()
 
         def context_of(store: Store, loop: EngineAccess) -> Context:
-            return Context(store, policies, site, loop, clock, settings or Settings())
+            return Context(store, policies, site, loop, now, settings or Settings())
 
         def open_term(store: Store, epoch: int) -> Term:
-            return Term(
-                store, policies, site, clock, epoch, lambda loop: routine(context_of(store, loop))
-            )
+            def chores(loop: EngineAccess) -> Iterable[Chore]:
+                return health.watch(routine(context_of(store, loop)))
+
+            return Term(store, policies, site, now, epoch, chores)
 
         self.loop: EngineAccess
         self.election = Election(lease, open_term) if lease else None

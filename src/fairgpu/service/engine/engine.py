@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
 
-from fairgpu.backends.protocol import Backend, NodesChanged, Report, Reporter, Stateless
+from fairgpu.backends.protocol import Backend, NodesChanged, Stateless
+from fairgpu.model.jobs import RunId
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.units import NEVER, SECOND
 from fairgpu.policy.policy import Policy
@@ -13,7 +14,7 @@ from fairgpu.policy.transfers import Transfer
 from fairgpu.service.engine.announcing import announce
 from fairgpu.service.engine.batch import Batch
 from fairgpu.service.engine.loading import load_changes, load_workload
-from fairgpu.service.engine.orders import Order, launch_of, with_training
+from fairgpu.service.engine.orders import Listener, News, Order, launch_of, with_training
 from fairgpu.service.engine.workload import Workload
 from fairgpu.service.policies import Policies
 from fairgpu.service.pools import Site
@@ -22,7 +23,11 @@ from fairgpu.store.database import Store, Transaction
 from fairgpu.store.records import JobRecord, RunRecord
 
 RECONCILE_EVERY = 30 * SECOND
+CONFIRM_WITHIN = 10 * SECOND
+"""Runs may have ended while no server was up. Once backends have had this long to say so, standings
+are worked out anew. Their claims do not change before, as that would enter the time between."""
 Task = Callable[[], None]
+_Nodes = dict[str, list[NodeInfo] | None]
 
 
 class Engine:
@@ -32,7 +37,7 @@ class Engine:
     policy: Policy
 
     def __init__(
-        self, store: Store, policies: Policies, site: Site, epoch: int, report: Reporter
+        self, store: Store, policies: Policies, site: Site, epoch: int, report: Listener
     ) -> None:
         self._store, self._policies, self._site, self._report = store, policies, site, report
         self.backends: dict[str, Backend] = {}
@@ -40,30 +45,40 @@ class Engine:
         self._sizes: dict[str, int | None] = {}
         self.transfers: list[Transfer] = []
         """The grants of time that are in force."""
-        self._grants_change_at = NEVER
+        self._reload_at = NEVER
+        self._inherited: set[RunId] = set()
+        self._confirmed_at = 0
         self._loaded = False
         self._next_reconcile = 0
         self._epoch = epoch
 
-    def step(self, now: int, reports: Iterable[Report], *, changed: bool = True) -> list[Task]:
+    def step(self, now: int, news: Iterable[News], *, changed: bool = True) -> list[Task]:
         """`changed` says that requests may have committed something. Gives the work to do."""
-        reports = list(reports)
-        shaken = {report.pool for report in reports if isinstance(report, NodesChanged)}
-        loaded, self._loaded = self._loaded, False
-        nodes = {pool: _visible_nodes(self.backends[pool]) for pool in shaken & {*self.backends}}
+        news = list(news)
+        shaken = {each.pool for each in news if isinstance(each, NodesChanged)} & {*self.backends}
+        nodes = {pool: _visible_nodes(self.backends[pool]) for pool in sorted(shaken)}
+        intact, self._loaded = self._loaded, False
         # Budgets are shares of a pool, so they are worked out anew when its size changes.
-        loaded = loaded and all(_size(found) == self._sizes[pool] for pool, found in nodes.items())
-        loaded = loaded and now < self._grants_change_at
-        if loaded:
+        resized = any(_size(found) != self._sizes[pool] for pool, found in nodes.items())
+        reload = not intact or resized or now >= self._reload_at
+        if not reload:
             self.workload.advance(now)
-        if changed or not loaded:
+        # A request whose commit seemed to fail wakes nobody, so changes are also looked for.
+        if changed or reload or now >= self._next_reconcile:
             with self._store.read() as transaction:
-                self._catch_up(transaction, now, reload=not loaded)
-        for pool in shaken:
-            self._update_nodes(pool)
-        for report in reports:
-            if not isinstance(report, NodesChanged):
-                self.workload.hear(report)
+                changes = transaction.changes.pending()
+                if reload or None in changes.values():
+                    nodes = self._reload(transaction, now, keep_holds=intact)
+                elif changes:
+                    load_changes(transaction, self.workload, {*filter(None, changes.values())})
+            self.workload.batch.seen_changes = list(changes)
+        for each in news:
+            if not isinstance(each, NodesChanged):
+                self.workload.hear(each)
+        # This stops the runs of lost nodes, so those that have ended must be gone by now.
+        for pool, found in nodes.items():
+            if found is not None:
+                self.workload.schedulers[pool].set_nodes(found, self.drains)
         self.workload.decide()
         batch, self.workload.batch = self.workload.batch, Batch()
         self._commit(batch)
@@ -74,7 +89,7 @@ class Engine:
     def next_wake(self) -> int:
         if not self._loaded:
             return NEVER
-        return min(self._next_reconcile, self._grants_change_at, self.workload.next_wake())
+        return min(self._next_reconcile, self._reload_at, self.workload.next_wake())
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -95,17 +110,10 @@ class Engine:
         for backend in self.backends.values():
             backend.close()
 
-    def _catch_up(self, transaction: Transaction, now: int, *, reload: bool) -> None:
-        changes = transaction.changes.pending()
-        if reload or None in changes.values():
-            self._reload(transaction, now)
-        elif changes:
-            load_changes(transaction, self.workload, {job for job in changes.values() if job})
-        self.workload.batch.seen_changes = list(changes)
-
-    def _reload(self, transaction: Transaction, now: int) -> None:
-        policy = self._policies.current(transaction)
-        if not self.backends or policy.pools != self.policy.pools:
+    def _reload(self, transaction: Transaction, now: int, *, keep_holds: bool) -> _Nodes:
+        """Gives the nodes of the pools that can lose one."""
+        policy, first = self._policies.current(transaction), not self.backends
+        if first or policy.pools != self.policy.pools:
             self.close()
             self.backends = {p: self._site.open(policy, p, self._report) for p in policy.pools}
             self._resume(transaction, policy)
@@ -115,9 +123,18 @@ class Engine:
         granted = transaction.grants.transfers(now)
         self.transfers = [each for each in granted if each.starts_at <= now]
         edges = (each.starts_at if each.starts_at > now else each.ends_at for each in granted)
-        self._grants_change_at = min(edges, default=NEVER)
-        self.workload = load_workload(transaction, policy, nodes, now)
-        self._next_reconcile = now
+        self._reload_at = min(edges, default=NEVER)
+        workload = load_workload(transaction, policy, nodes, now)
+        if first:
+            self._inherited = {run.id for run in workload.runs.values()}
+            self._confirmed_at = now + CONFIRM_WITHIN
+        if self._inherited and now < self._confirmed_at:
+            workload.unconfirmed = self._inherited
+            self._reload_at = min(self._reload_at, self._confirmed_at)
+        for pool in workload.schedulers.keys() & self.workload.schedulers if keep_holds else ():
+            workload.schedulers[pool].keep_holds(self.workload.schedulers[pool])
+        self.workload, self._next_reconcile = workload, now
+        return {pool: nodes[pool] for pool in policy.kubernetes_pools}
 
     def _resume(self, transaction: Transaction, policy: Policy) -> None:
         for pool, backend in self.backends.items():
@@ -128,10 +145,6 @@ class Engine:
                     with_training(launch_of(job, runs[job.id], policy), job, policy, transaction)
                     for job in jobs
                 )
-
-    def _update_nodes(self, pool: str) -> None:
-        if pool in self.backends and pool not in self.workload.paused:
-            self.workload.schedulers[pool].set_nodes(self.backends[pool].nodes(), self.drains)
 
     def _commit(self, batch: Batch) -> None:
         if batch.is_empty:

@@ -27,11 +27,10 @@ def load_workload(
         in_pool = [entry for entry in unentered if entry.pool == pool]
         schedulers[pool] = _scheduler(transaction, policy, pool, capacity, in_pool, now)
         schedulers[pool].set_nodes(infos or (), drains)
-    workload = Workload(schedulers, now, {pool for pool, infos in nodes.items() if infos is None})
+    paused = {pool for pool, infos in nodes.items() if infos is None}
+    disabled = {user.name for user in transaction.users.all() if user.disabled}
+    workload = Workload(schedulers, now, paused, disabled)
     _admit(transaction, workload, jobs, runs)
-    for pool in policy.kubernetes_pools.keys() - workload.paused:
-        # Now that the scheduler has the runs, this stops those whose nodes have gone.
-        schedulers[pool].set_nodes(nodes[pool] or (), drains)
     return workload
 
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from queue import Empty
 from typing import Protocol, TypeVar
 
-from fairgpu.backends.protocol import Reporter
 from fairgpu.model.errors import UnavailableError
 from fairgpu.model.units import SECOND
 from fairgpu.service.engine.engine import Engine
+from fairgpu.service.engine.orders import Listener
 from fairgpu.service.engine.stepper import Message, Question, Signal, Stepper
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class EngineAccess(Protocol):
 class Loop(Stepper):
     def __init__(
         self,
-        make_engine: Callable[[Reporter], Engine],
+        make_engine: Callable[[Listener], Engine],
         clock: Callable[[], int],
         keep_time: Callable[[], bool],
     ) -> None:

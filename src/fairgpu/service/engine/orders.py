@@ -1,17 +1,28 @@
 """Bringing a backend in line with a run's record. Repeating an order changes nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from fairgpu.backends.protocol import Backend, Exited, Launch, Reporter
+from fairgpu.backends.protocol import Backend, Launch, Report
 from fairgpu.model.errors import ForbiddenError
-from fairgpu.model.jobs import JobState, Outcome
+from fairgpu.model.jobs import JobState, Outcome, RunId
 from fairgpu.policy.policy import Policy
 from fairgpu.service.access import unix_user_for
 from fairgpu.service.training import require_role
 from fairgpu.store.database import Store, Transaction
 from fairgpu.store.records import JobRecord, RunRecord
 
-_NOT_ALLOWED = 126
+
+@dataclass(frozen=True)
+class Barred:
+    """Its owner may not run it. An earlier order may have started it, so it must be stopped."""
+
+    run: RunId
+    detail: str
+
+
+News = Report | Barred
+Listener = Callable[[News], None]
 
 
 @dataclass(frozen=True)
@@ -25,7 +36,7 @@ class Order:
     grace: int
     """What is left of it."""
 
-    def carry_out(self, store: Store, report: Reporter) -> None:
+    def carry_out(self, store: Store, report: Listener) -> None:
         run = self.run
         if run.ended_at is not None:
             self.backend.forget(run.id)
@@ -36,7 +47,7 @@ class Order:
         else:
             self.backend.adopt(run.id)
 
-    def _start(self, store: Store, report: Reporter) -> None:
+    def _start(self, store: Store, report: Listener) -> None:
         job, run = self.job, self.run
         launch = launch_of(job, run, self.policy)
         if job.origin:
@@ -54,8 +65,8 @@ class Order:
             if launch.training:
                 # Its training job may be on its way up, and keeps the instances until it is down.
                 self.backend.start(replace(launch, barred=str(error)))
-                return
-            report(Exited(run.id, run.started_at, _NOT_ALLOWED, detail=str(error)))
+            else:
+                report(Barred(run.id, str(error)))
             return
         self.backend.start(replace(launch, environment=environment, unix_user=unix_user))
 

@@ -10,9 +10,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from fairgpu.backends.protocol import Report, Reporter
 from fairgpu.model.errors import UnavailableError
 from fairgpu.service.engine.engine import Engine, Task
+from fairgpu.service.engine.orders import Listener, News
 from fairgpu.store.coordination import NotLeaderError
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Question:
     answer: Future[Any] = field(default_factory=Future)
 
 
-Message = Report | Question | Signal
+Message = News | Question | Signal
 
 
 class Stepper:
@@ -37,7 +37,7 @@ class Stepper:
 
     def __init__(
         self,
-        make_engine: Callable[[Reporter], Engine],
+        make_engine: Callable[[Listener], Engine],
         clock: Callable[[], int],
         hand_out: Callable[[Task], object],
         keep_time: Callable[[], bool] = lambda: False,
@@ -48,6 +48,7 @@ class Stepper:
         self.engine = make_engine(self.inbox.put)
         self.healthy = True
         self._failure: str | None = None
+        self._unheard: list[News] = []
         try:
             keep_time()
             self._dispatch(self.engine.step(clock(), []))
@@ -69,14 +70,17 @@ class Stepper:
     def step(self, messages: list[Message]) -> bool:
         """False if another server has taken over, in which case no question is answered."""
         questions = [m for m in messages if isinstance(m, Question)]
-        reports = [m for m in messages if not isinstance(m, Question | Signal)]
+        fresh = [m for m in messages if not isinstance(m, Question | Signal)]
+        news, self._unheard = self._unheard + fresh, []
         try:
-            changed = self._keep_time() or len(reports) < len(messages)
-            self._dispatch(self.engine.step(self._clock(), reports, changed=changed))
+            changed = self._keep_time() or len(fresh) < len(messages)
+            self._dispatch(self.engine.step(self._clock(), news, changed=changed))
         except NotLeaderError as error:
             log.warning("scheduling ends here: %s", error)
             return False
         except Exception as error:
+            # A backend need not say again that a run has started. After a bug, news is suspect.
+            self._unheard = [] if _is_a_bug(error) else news
             if str(error) != self._failure:
                 log.error("a scheduling step failed: %s", error, exc_info=_is_a_bug(error))
             self.healthy, self._failure = False, str(error)

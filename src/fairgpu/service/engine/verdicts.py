@@ -7,13 +7,14 @@ from fairgpu.model.jobs import JobState, Outcome
 from fairgpu.model.phrases import phrase
 from fairgpu.model.retries import worth_retrying
 from fairgpu.model.shells import SHELL_LABEL
-from fairgpu.model.units import format_duration, plural
+from fairgpu.model.units import MINUTE, SECOND, format_duration, plural
 from fairgpu.platforms.kubernetes.kinds import POD
 from fairgpu.scheduling.messages import Cause
 from fairgpu.store.records import JobRecord, RunRecord
 
 MOST_LOSSES = 10
 """Or a job that takes its node down would do so for ever."""
+FIRST_PAUSE, LONGEST_PAUSE = 10 * SECOND, 5 * MINUTE
 
 _CAUSES = {
     Cause.RECLAIMED: phrase("preempted by {job}, which claimed the GPUs that its quota guarantees"),
@@ -60,8 +61,12 @@ def for_timeout(job: JobRecord) -> Verdict:
     return Verdict(Outcome.TIMED_OUT, str(_TIMED_OUT.filled(timeout=format_duration(job.timeout))))
 
 
+def for_disabled(job: JobRecord) -> str:
+    return f"user {job.owner} is disabled"
+
+
 def for_end(job: JobRecord, run: RunRecord, report: End) -> Verdict:
-    if isinstance(report, Deferred):
+    if isinstance(report, Deferred) and run.outcome is not Outcome.FAILED:
         return Verdict(Outcome.DEFERRED, f"not started, because {report.detail}")
     if run.outcome and not (isinstance(report, Exited) and _ended_by_itself(job, run, report)):
         return Verdict(run.outcome, run.reason)
@@ -98,6 +103,11 @@ def next_state(job: JobRecord, verdict: Verdict) -> tuple[JobState, str | None]:
     if outcome is not Outcome.DEFERRED and (obstacle := _cannot_return(job, job.preemptions)):
         return JobState.FAILED, f"{reason}; {obstacle}"
     return JobState.QUEUED, reason
+
+
+def pause_before_retry(job: JobRecord) -> int:
+    """The first retry is at once. A job that keeps failing must not keep preempting others."""
+    return min(FIRST_PAUSE << min(job.failures - 2, 10), LONGEST_PAUSE) if job.failures > 1 else 0
 
 
 def _cannot_return(job: JobRecord, preemptions: int) -> str | None:

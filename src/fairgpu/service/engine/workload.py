@@ -5,17 +5,18 @@ from collections.abc import Mapping, Set
 from heapq import heappop, heappush
 
 from fairgpu.backends.protocol import Deferred, End, Exited, Progress, Started
-from fairgpu.model.jobs import JobState, Outcome
-from fairgpu.model.units import MINUTE, NEVER, SECOND
+from fairgpu.model.jobs import JobState, Outcome, RunId
+from fairgpu.model.units import NEVER, SECOND
 from fairgpu.scheduling.messages import ChangeClaim, Decision, Request, Start, Stop
 from fairgpu.scheduling.scheduler import Scheduler
 from fairgpu.service.engine import verdicts
 from fairgpu.service.engine.batch import Batch
 from fairgpu.service.engine.gates import Gates, Sweep
-from fairgpu.service.engine.verdicts import Verdict
+from fairgpu.service.engine.orders import Barred
+from fairgpu.service.engine.verdicts import LONGEST_PAUSE, Verdict
 from fairgpu.store.records import JobRecord, LedgerEntry, RunRecord
 
-RETRY_DEFERRED, LONGEST_REST = 5 * SECOND, 5 * MINUTE
+RETRY_DEFERRED = 5 * SECOND
 """The rest doubles with each run of a job that comes to nothing."""
 
 
@@ -50,8 +51,13 @@ def stretch_of(job: JobRecord, run: RunRecord, until: int) -> LedgerEntry:
 
 
 class Workload:
-    def __init__(self, schedulers: Mapping[str, Scheduler], now: int, paused: Set[str]) -> None:
+    def __init__(
+        self, schedulers: Mapping[str, Scheduler], now: int, paused: Set[str], disabled: Set[str]
+    ) -> None:
         self.schedulers, self.now, self.paused = schedulers, now, paused
+        self._disabled = disabled
+        self.unconfirmed: Set[RunId] = frozenset()
+        """Runs that may have ended long ago. No change of their claims goes on record."""
         self._deciding = [each for pool, each in schedulers.items() if pool not in paused]
         self.jobs: dict[int, JobRecord] = {}
         self.runs: dict[int, RunRecord] = {}
@@ -90,13 +96,16 @@ class Workload:
             if not (job.sweep or job.state.ended):
                 self._release(job)
 
-    def hear(self, report: Started | Progress | End) -> None:
+    def hear(self, report: Started | Progress | End | Barred) -> None:
         run = self.runs.get(report.run.job)
         if run is None or run.id != report.run:
             return
         job = self.jobs[run.job]
         if isinstance(report, Progress):
             self._note_progress(job, run, report)
+        elif isinstance(report, Barred):
+            if job.state is JobState.STARTING:
+                self._stop(job, run, Verdict(Outcome.FAILED, report.detail))
         elif not isinstance(report, Started):
             self._end_run(job, run, report)
         elif job.state is JobState.STARTING:
@@ -154,15 +163,25 @@ class Workload:
     def _release(self, job: JobRecord) -> None:
         if sweep := self.gates.sweeps.get(job.id):
             for task in self.gates.release_tasks(sweep):
-                self._queue(task, again=task.queued_at < self.now and sweep.ended.total() > 0)
+                if task.queued_at < self.now and sweep.ended.total():
+                    task.queued_at = self.now
+                    self.batch.save(task)
+                self._queue(task)
         elif job.id not in self.runs and not self.gates.awaited(job):
             self._queue(job)
 
-    def _queue(self, job: JobRecord, *, again: bool = False) -> None:
-        if again:
-            job.queued_at = self.now
-            self.batch.save(job)
-        self.schedulers[job.pool].submit(request_for(job), job.queued_at)
+    def _queue(self, job: JobRecord) -> None:
+        """A retry's pause is kept in `queued_at`, and so outlasts a reload."""
+        if job.owner in self._disabled and not job.origin:
+            self._end_job(job, JobState.FAILED, verdicts.for_disabled(job))
+        elif job.failures and 0 < job.queued_at - self.now <= LONGEST_PAUSE:
+            self._rest(job, job.queued_at)
+        else:
+            self.schedulers[job.pool].submit(request_for(job), job.queued_at)
+
+    def _rest(self, job: JobRecord, until: int) -> None:
+        self._resting[job.id] = until
+        heappush(self._alarms, (until, job.id))
 
     def _carry_out(self, decision: Decision) -> None:
         job = self.jobs[decision.job]
@@ -172,7 +191,7 @@ class Workload:
             case Stop(cause=cause, by=by):
                 self.runs[job.id].preempted_by = by
                 self._stop(job, self.runs[job.id], verdicts.for_stop(cause, self.jobs.get(by or 0)))
-            case ChangeClaim(claim=claim):
+            case ChangeClaim(claim=claim) if self.runs[job.id].id not in self.unconfirmed:
                 run = self.runs[job.id]
                 self._enter_in_ledger(job, run, 0 if job.id in self._unbilled else self.now)
                 run.claim, run.quick = claim, False
@@ -219,7 +238,6 @@ class Workload:
         del self.runs[job.id]
         self._unbilled.discard(job.id)
         self.schedulers[job.pool].remove(job.id)
-        deferred = isinstance(report, Deferred)
         self._enter_in_ledger(
             job, run, 0 if isinstance(report, Deferred) else min(report.at, self.now)
         )
@@ -232,14 +250,16 @@ class Workload:
         job.losses += run.outcome is Outcome.LOST
         self.batch.order(job, run)
         job.state, job.reason = verdicts.next_state(job, verdict)
-        rest = min(2 * self._last_rest.pop(job.id, 0), LONGEST_REST) or RETRY_DEFERRED
+        rest = min(2 * self._last_rest.pop(job.id, 0), LONGEST_PAUSE) or RETRY_DEFERRED
         if job.state.ended:
             self._end_job(job, job.state, job.reason, run.ended_at)
-        elif deferred:
-            self._resting[job.id], self._last_rest[job.id] = self.now + rest, rest
-            heappush(self._alarms, (self._resting[job.id], job.id))
+        elif run.outcome is Outcome.DEFERRED:
+            self._last_rest[job.id] = rest
+            self._rest(job, self.now + rest)
         else:
-            self._queue(job, again=True)
+            failed = run.outcome is Outcome.FAILED
+            job.queued_at = self.now + failed * verdicts.pause_before_retry(job)
+            self._queue(job)
 
     def _enter_in_ledger(self, job: JobRecord, run: RunRecord, until: int) -> None:
         entry = stretch_of(job, run, until)
