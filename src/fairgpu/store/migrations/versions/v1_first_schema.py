@@ -330,6 +330,7 @@ def upgrade() -> None:
     op.create_index(
         op.f("ix_jobs_owner_idempotency_key"), "jobs", ["owner", "idempotency_key"], unique=True
     )
+    op.create_index(op.f("ix_jobs_owner_sweep_id"), "jobs", ["owner", "sweep", "id"])
     op.create_index(
         op.f("ix_jobs_pool_account_preemptions"),
         "jobs",
