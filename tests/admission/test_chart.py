@@ -8,7 +8,9 @@ from importlib.metadata import version
 import pytest
 import yaml
 from cryptography import x509
+from fastapi.testclient import TestClient
 
+from fairgpu.api.app import create_app
 from fairgpu.platforms.kubernetes.kinds import SUSPENDABLE
 from tests.acceptance.conftest import FAIRGPU
 from tests.admission.conftest import policy_with
@@ -87,6 +89,26 @@ def test_its_pods_meet_the_restricted_security_standard(cluster, api, new_namesp
     for thing in (objects["Deployment", "fairgpu"], objects["Job", "fairgpu-uninstall"]):
         api.create(thing | {"metadata": {"name": "fairgpu"}}, namespace, dry_run=True)
         assert api.warnings == []
+
+
+def test_replicas_stay_in_the_service_while_postgresql_is_away(cluster, rig, monkeypatch):
+    pod = chart.render(cluster, *POSTGRES)["Deployment", "fairgpu"]["spec"]["template"]["spec"]
+    (server,) = pod["containers"]
+    monkeypatch.setattr(rig.service.loop, "healthy", False)
+    http = TestClient(create_app(rig.service))
+    passes = {
+        probe: http.get(server[f"{probe}Probe"]["httpGet"]["path"]).is_success
+        for probe in ("startup", "readiness", "liveness")
+    }
+    assert passes == {"startup": False, "readiness": True, "liveness": True}
+
+
+def test_a_replica_can_be_reached_by_an_address_of_either_family(cluster):
+    pod = chart.render(cluster, *POSTGRES)["Deployment", "fairgpu"]["spec"]["template"]["spec"]
+    (server,) = pod["containers"]
+    own_address = {"fieldRef": {"fieldPath": "status.podIP"}}
+    assert {"name": "FAIRGPU_ADVERTISE_URL", "valueFrom": own_address} in server["env"]
+    assert "--host=::" in server["args"]
 
 
 def test_the_server_may_watch_every_kind_but_read_no_secret(cluster):

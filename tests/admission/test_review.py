@@ -1,6 +1,7 @@
 """The webhook's finer rules, with no API server."""
 
 import copy
+import json
 
 import pytest
 from fastapi.testclient import TestClient
@@ -101,12 +102,19 @@ def test_a_cron_jobs_jobs_are_held_in_its_submitters_name():
 
 
 def test_a_copied_manifest_loses_what_fairgpu_wrote_on_the_original():
-    job = admit(workload("Job", run="7/1", status="Job 7 is admitted."))
+    job = admit(workload("Job", run="7/1/5", status="Job 7 is over.", state="failed"))
+    assert notes(job)["fairgpu.io/state"] == "queued"
     assert not {"fairgpu.io/run", "fairgpu.io/status"} & notes(job).keys()
 
 
 def test_replacing_a_running_job_keeps_what_fairgpu_wrote_on_it():
-    old = workload("Job", run="7/1", submitted_by="bo", held="true")
+    old = workload("Job", run="7/1/5", submitted_by="bo", status="Job 7 is admitted.")
+    assert admit(workload("Job"), old) == old
+
+
+def test_applying_a_cancelled_job_again_leaves_it_cancelled():
+    old = workload("Job", submitted_by="bo", state="cancelled")
+    old["spec"]["suspend"] = True
     assert admit(workload("Job"), old) == old
 
 
@@ -167,8 +175,22 @@ def test_the_last_policy_serves_while_the_database_is_away():
 
     revisions = Revisions(STRICT)
     webhook = Webhook(revisions)
-    known, revisions.export = webhook.policy(), fail
-    assert webhook.policy() is known
+    known, revisions.export = webhook.refresh(), fail
+    assert webhook.refresh() is known
+
+
+def test_only_a_refusal_waits_for_the_policy_to_be_read_again():
+    def body(thing):
+        request = {"uid": "1", "userInfo": {"username": "ana"}, "namespace": "pretrain"}
+        return json.dumps({"request": request | {"object": thing}}).encode()
+
+    revisions = Revisions(STRICT)
+    webhook = Webhook(revisions)
+    webhook.refresh()
+    revisions.all.append(policy_with())
+    assert json.loads(webhook.allowance(body(workload("Job"))))["response"]["allowed"]
+    assert webhook.allowance(body(bare("Job"))) is None
+    assert json.loads(webhook.answer(body(bare("Job"))))["response"]["allowed"]
 
 
 @pytest.mark.parametrize(

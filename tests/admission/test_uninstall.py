@@ -64,25 +64,24 @@ def test_what_the_webhook_held_is_released_with_no_server(webhook, ana, api, uni
 
 
 def test_a_preempted_job_resumes_without_the_gate_in_its_template(api, uninstall):
-    job = api.create(workload("Job", template(schedulingGates=[GATE]), run="7/1"), "pretrain")
+    job = api.create(workload("Job", template(schedulingGates=[GATE]), run="7/1/5"), "pretrain")
     wait_until(lambda: api.reread(job)["status"].get("startTime"))
     assert "Job pretrain/demo keeps the gate" in uninstall().stderr
 
-    api.patch(job, {"spec": {"suspend": True}, "metadata": marks(run="7/1/stopped")})
+    api.patch(job, {"spec": {"suspend": True}, "metadata": marks(state="queued")})
     assert "ungate and resume Job pretrain/demo" in uninstall().stdout
     assert "schedulingGates" not in api.reread(job)["spec"]["template"]["spec"]
 
 
 def test_what_people_stopped_stays_stopped(api, uninstall):
-    cancelled = "Job 7 ended as cancelled."
     stopped = [
-        workload("Job", name="cancelled", run="7/1/stopped", status=cancelled),
-        workload("Job", name="suspended-while-running", run="8/1", held="true"),
-        workload("Job", name="in-its-grace", run="9/1/stopped", status="Job 9 is stopping: see."),
+        workload("Job", name="cancelled", run="7/1/5/stopped", state="cancelled"),
+        workload("Job", name="suspended-while-running", run="8/1/5"),
+        workload("Job", name="in-its-grace", run="9/1/5/stopped", state="stopping"),
         workload("Job", name="never-seen"),
     ]
     stopped = [api.create(suspended(job), "pretrain") for job in stopped]
-    api.create(workload("Pod", template(schedulingGates=[GATE]), status=cancelled), "pretrain")
+    api.create(workload("Pod", template(schedulingGates=[GATE]), state="failed"), "pretrain")
     assert uninstall().stdout == ""
     assert all(is_suspended(api, job) for job in stopped)
     assert len(gated_pods(api)) == 1

@@ -186,6 +186,17 @@ def test_errors_for_one_training_job_hold_up_no_other(lab, sagemaker, call):
     assert lab.reaches(unlucky, "cancelled" if call == "Stop" else "running").runs == 1
 
 
+def test_a_status_that_aws_adds_later_holds_up_no_other_job(lab, sagemaker):
+    odd = lab.submit()
+    lab.reaches(odd, "running")
+    sagemaker.of(odd).advance("Migrating", "Relocating")
+    other = lab.submit()
+    lab.reaches(other, "running")
+    sagemaker.of(other).finish()
+    lab.reaches(other, "succeeded")
+    assert lab.job(odd).state == "running"
+
+
 def test_a_restored_database_catches_up_with_the_runs_that_it_missed(lab, sagemaker, tmp_path):
     guest = lab.submit("lab/guest", request(G5, 2))
     lab.reaches(guest, "running")

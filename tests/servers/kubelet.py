@@ -105,6 +105,11 @@ class Kubelet:
         status = _status(pod, "Failed" if exit_code else "Succeeded", {"terminated": ending})
         self._api.patch(pod, {"status": status}, "status")
 
+    def fail_to_start(self, pod: dict, reason: str, message: str = "") -> None:
+        """For a pod that `never_starts`."""
+        status = _status(pod, "Pending", {"waiting": {"reason": reason, "message": message}})
+        self._api.patch(pod, {"status": status}, "status")
+
     def write_log(self, pod: dict, text: str, at: datetime | None = None) -> None:
         """All of a pod's containers share one log."""
         lines = self._logs.lines[pod["metadata"]["namespace"], pod["metadata"]["name"]]

@@ -53,6 +53,11 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* Takes a path, and the seconds for which it may fail. */}}
+{{- define "fairgpu.probe" -}}
+{httpGet: {path: {{ first . }}, port: https, scheme: HTTPS}, periodSeconds: 2, timeoutSeconds: 2, failureThreshold: {{ div (last .) 2 }}}
+{{- end }}
+
 {{/* RBAC rules that give these verbs on every kind of workload that is held by suspension. */}}
 {{- define "fairgpu.suspendable" -}}
 - apiGroups: [batch]

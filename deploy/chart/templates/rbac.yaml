@@ -22,6 +22,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # They tell how a Job ended that was deleted while fairgpu was away.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   {{- include "fairgpu.suspendable" "get, list, watch, patch" | nindent 2 }}
   # `fairgpu submit` makes a Job, and a headless Service if it has replicas.
   - apiGroups: [batch]

@@ -37,7 +37,7 @@ spec:
           {{- include "fairgpu.container" . | nindent 10 }}
           args:
             - serve
-            - --host=0.0.0.0
+            - "--host=::"
             - --port=8470
             - --data=/var/lib/fairgpu/data
             - --policy=/etc/fairgpu/policy/policy.yaml
@@ -61,11 +61,9 @@ spec:
             - name: FAIRGPU_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: {{ $postgres | quote }}, key: url}
-            - name: POD_IP
+            - name: FAIRGPU_ADVERTISE_URL
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
-            - name: FAIRGPU_ADVERTISE_URL
-              value: https://$(POD_IP):8470
             {{- end }}
           ports:
             - {name: https, containerPort: 8470}
@@ -75,14 +73,11 @@ spec:
             preStop:
               sleep: {seconds: 3}
           {{- end }}
-          {{- /* Seconds that each probe allows. A restart is slow to come: it mends no database. */}}
-          {{- range $probe, $patience := dict "startupProbe" 300 "readinessProbe" 6 "livenessProbe" 120 }}
-          {{ $probe }}:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: {{ div $patience 2 }}
-          {{- end }}
+          startupProbe: {{ include "fairgpu.probe" (list "/healthz" 300) }}
+          # The webhook needs no database, and GPU workloads cannot be created without the webhook.
+          readinessProbe: {{ include "fairgpu.probe" (list "/admission" 6) }}
+          {{- /* A restart would not mend PostgreSQL, and a leader that keeps failing gives way. */}}
+          livenessProbe: {{ include "fairgpu.probe" (list (ternary "/healthz" "/admission" (not $postgres)) 120) }}
           volumeMounts:
             - {name: data, mountPath: /var/lib/fairgpu}
             - {name: policy, mountPath: /etc/fairgpu/policy, readOnly: true}

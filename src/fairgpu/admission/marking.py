@@ -6,6 +6,7 @@ from itertools import product
 from fairgpu.admission.coverage import MAKERS
 from fairgpu.admission.description import ANNOTATIONS, LABELS
 from fairgpu.admission.request import Request
+from fairgpu.model.jobs import JobState
 from fairgpu.platforms.kubernetes import names
 from fairgpu.platforms.kubernetes.kinds import PodSet
 from fairgpu.platforms.kubernetes.objects import (
@@ -37,12 +38,10 @@ def mark(request: Request, patch: Patch, *, submitter: str | None, inherited: se
     if request.by_kubernetes and maker and maker[1] in MAKERS:
         # It is made from a template that was marked on its own way in.
         return
-    ours = {key: annotations(old).get(key) for key in (names.STATUS, names.RUN)}
+    ours = {key: annotations(old).get(key) for key in (names.STATUS, names.STATE, names.RUN)}
     ours[names.SUBMITTED_BY] = stamp = annotations(old).get(names.SUBMITTED_BY) or submitter
     for key, value in ours.items():
-        _write(patch, _path((ANNOTATIONS, key)), value)
-    if names.HELD in annotations(old):
-        note_held(patch)
+        patch.write(_path((ANNOTATIONS, key)), value)
     if template := MAKERS.get(new["kind"]):
         _hand_down(request, template, inherited, stamp, patch)
 
@@ -59,8 +58,9 @@ def inherited_marks(required_labels: list[str]) -> set[Mark]:
     return {*_INHERITED, *product((LABELS, ANNOTATIONS), required_labels)}
 
 
-def note_held(patch: Patch) -> None:
-    patch.set(_path((ANNOTATIONS, names.HELD)), "true")
+def note_held(patch: Patch, old: Json | None) -> None:
+    state = annotations(old or {}).get(names.STATE, JobState.QUEUED)
+    patch.set(_path((ANNOTATIONS, names.STATE)), state)
 
 
 def _hand_down(
@@ -71,21 +71,14 @@ def _hand_down(
     if not edited and dig(new, *template) == dig(old, *template):
         # A changed template restarts the pods, which an edit of anything else must not do.
         return
-    _write(patch, _path((ANNOTATIONS, names.SUBMITTED_BY), template), stamp)
+    patch.write(_path((ANNOTATIONS, names.SUBMITTED_BY), template), stamp)
     for each in sorted(marks):
         value, below = dig(new, *_path(each)), _path(each, template)
         was_copied = each in edited and dig(new, *below) == dig(old, *_path(each))
         is_selected = dig(new, "spec", "selector", "matchLabels", each[1]) is not None
         if value is not None or (was_copied and not is_selected):
-            _write(patch, below, value)
+            patch.write(below, value)
 
 
 def _path(of: Mark, holder: Path = ()) -> Path:
     return (*holder, "metadata", *of)
-
-
-def _write(patch: Patch, path: Path, value: str | None) -> None:
-    if value is not None:
-        patch.set(path, value)
-    else:
-        patch.remove(path)

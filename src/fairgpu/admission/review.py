@@ -119,7 +119,7 @@ def _hold(
         was_running = old and before and before.is_governed and not kind.is_held(old)
         if not (was_running or kind.is_held(new)):
             patch.set(kind.suspend, True)
-            note_held(patch)
+            note_held(patch, old if before else None)
             if old:
                 return ["it stays suspended until fairgpu admits it"]
     return []

@@ -40,8 +40,8 @@ class Webhook:
         self._governance = governance
         self._known: tuple[int, Policy] | None = None
 
-    def policy(self) -> Policy:
-        """While the database is away, the one last seen."""
+    def refresh(self) -> Policy:
+        """Reads the policy. While the database is away, gives the one last seen."""
         with suppress(UnavailableError):
             revision = self._governance.export()
             if self._known is None or self._known[0] != revision.number:
@@ -51,15 +51,27 @@ class Webhook:
         return self._known[1]
 
     def answer(self, body: bytes) -> bytes:
-        try:
-            asked = msgspec.json.decode(body, type=_Review).request
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise InvalidError(f"the body is not an AdmissionReview: {error}") from None
-        old = asked.old_object and _placed(asked.old_object, asked.namespace)
-        request = Request(asked.user_info.username, _placed(asked.object, asked.namespace), old)
-        response = {"uid": asked.uid, **_response(review(request, self.policy()))}
-        reply = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
-        return msgspec.json.encode({**reply, "response": response})
+        return _reply(*_judge(body, self.refresh()))
+
+    def allowance(self, body: bytes) -> bytes | None:
+        """By the policy last read, so it never waits.
+
+        A refusal needs `answer`, since a request may follow close on the policy that allows it.
+        """
+        if self._known is None:
+            return None
+        uid, verdict = _judge(body, self._known[1])
+        return None if verdict.refusal else _reply(uid, verdict)
+
+
+def _judge(body: bytes, policy: Policy) -> tuple[str, Verdict]:
+    try:
+        asked = msgspec.json.decode(body, type=_Review).request
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidError(f"the body is not an AdmissionReview: {error}") from None
+    old = asked.old_object and _placed(asked.old_object, asked.namespace)
+    request = Request(asked.user_info.username, _placed(asked.object, asked.namespace), old)
+    return asked.uid, review(request, policy)
 
 
 def _placed(obj: Json, namespace: str) -> Json:
@@ -71,8 +83,8 @@ def _placed(obj: Json, namespace: str) -> Json:
     return obj | {"metadata": metadata | {"namespace": namespace}}
 
 
-def _response(verdict: Verdict) -> Json:
-    response: Json = {"allowed": verdict.refusal is None}
+def _reply(uid: str, verdict: Verdict) -> bytes:
+    response: Json = {"uid": uid, "allowed": verdict.refusal is None}
     if verdict.refusal:
         response["status"] = {"code": 403, "message": _one_line(verdict.refusal)}
     if verdict.warnings:
@@ -80,7 +92,8 @@ def _response(verdict: Verdict) -> Json:
     if verdict.patch:
         steps = base64.b64encode(msgspec.json.encode(verdict.patch)).decode()
         response |= {"patchType": "JSONPatch", "patch": steps}
-    return response
+    kind = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+    return msgspec.json.encode({**kind, "response": response})
 
 
 def _one_line(text: str) -> str:

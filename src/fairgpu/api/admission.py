@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from http import HTTPStatus
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -13,13 +14,20 @@ from fairgpu.admission.webhook import PATH, Webhook
 def router_for(webhook: Webhook) -> APIRouter:
     @asynccontextmanager
     async def keep_registered(_: FastAPI) -> AsyncIterator[None]:
-        with closing(Registrar(webhook.policy)):
+        # Its look at the policy, once a second, also keeps the webhook's up to date.
+        with closing(Registrar(webhook.refresh)):
             yield
 
     async def review(request: Request) -> Response:
-        answer = await run_in_threadpool(webhook.answer, await request.body())
+        body = await request.body()
+        answer = webhook.allowance(body) or await run_in_threadpool(webhook.answer, body)
         return Response(answer, media_type="application/json")
+
+    async def probe(_: Request) -> Response:
+        """Unlike /healthz, it is fine while the database is away, as the webhook is."""
+        return Response(status_code=HTTPStatus.NO_CONTENT)
 
     router = APIRouter(lifespan=keep_registered)
     router.add_route(PATH, review, ["POST"], include_in_schema=False)
+    router.add_route(PATH, probe, ["GET"], include_in_schema=False)
     return router

@@ -9,6 +9,7 @@ from fairgpu.policy.policy import Policy
 from fairgpu.service.startup import open_service
 from fairgpu.store.jobs import JobFilter
 from fairgpu.store.records import UserRecord
+from tests.servers.snapshots import snapshot
 from tests.waiting import wait_until
 
 ADMIN = UserRecord(name="admin", admin=True)
@@ -53,6 +54,17 @@ class Site:
         meanwhile()
         self.open()
         self.await_contact()
+
+    def back_up(self):
+        folder = self._data.with_name("backup")
+        folder.mkdir()
+        return snapshot(self._data / "fairgpu.db", folder / "fairgpu.db").parent
+
+    def move_to(self, data):
+        """Start again from another data folder, which may be new."""
+        self.close()
+        self._data = data
+        self.start(nodes=())
 
     def apply(self, manifest):
         return self.api.create(manifest, self.namespace)
@@ -118,6 +130,9 @@ class Site:
     def finish(self, job, code=0):
         for pod in self.pods(job):
             self.kubelet.finish(pod, code)
+
+    def state_of(self, obj):
+        return self.api.reread(obj)["metadata"]["annotations"].get("fairgpu.io/state")
 
     def await_status(self, obj, words):
         """What `kubectl describe` shows, once it has these words."""

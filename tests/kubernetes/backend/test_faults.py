@@ -147,6 +147,28 @@ def test_while_fairgpu_is_down_work_goes_on_and_what_happens_is_caught_up_with(s
     assert (site.node().used_gpus, site.node().foreign) == (3, [])
 
 
+def test_a_job_that_its_ttl_deleted_unseen_ends_as_it_did(site):
+    site.start()
+    objects, jobs = {}, {}
+    for name in ("succeeds", "fails", "deleted"):
+        manifest = job(name)
+        manifest["spec"] |= {"ttlSecondsAfterFinished": 0, "backoffLimit": 0}
+        objects[name], jobs[name] = site.run(manifest)
+
+    def meanwhile():
+        site.finish(jobs["succeeds"])
+        site.finish(jobs["fails"], 1)
+        site.api.delete(objects["deleted"])
+        wait_until(lambda: not site.api.list("Job", site.namespace))
+        ends = {"Completed", "BackoffLimitExceeded"}
+        wait_until(lambda: ends <= {e["reason"] for e in site.api.list("Event", site.namespace)})
+
+    site.restart(meanwhile)
+    site.await_job(jobs["succeeds"], state="succeeded")
+    assert "backoff limit" in site.await_job(jobs["fails"], state="failed").reason
+    assert "while fairgpu was away" in site.await_job(jobs["deleted"], state="cancelled").reason
+
+
 def test_a_run_that_ended_unseen_is_charged_only_until_then(site):
     created, train = site.start().run(job())
     long_ago = f"{datetime.now(UTC) - timedelta(minutes=1):%Y-%m-%dT%H:%M:%SZ}"

@@ -62,10 +62,12 @@ def test_a_waiting_job_says_why_and_cancelling_leaves_it_suspended(site):
     site.start().run(job("first", spec=pod_spec(6)))
     created, second = site.queue(job("second", "b", pod_spec(6)))
     assert f"fairgpu why {second}" in site.await_status(created, "is waiting because")
+    assert site.state_of(created) == "queued"
     site.cancel(second)
     site.await_status(created, "cancelled by admin")
     site.api.patch(created, {"spec": {"suspend": False}})
     wait_until(lambda: site.api.reread(created)["spec"]["suspend"])
+    assert site.state_of(created) == "cancelled"
     assert [each.state for each in site.jobs()] == ["running", "cancelled"]
 
 
@@ -76,12 +78,14 @@ def test_a_preempted_job_keeps_its_gpus_until_its_pods_are_gone_and_then_resumes
     _, funded = site.queue(job("funded", "b", pod_spec(4)))
     wait_until(lambda: "deletionTimestamp" in site.pods(spare)[0]["metadata"])
     assert (site.job(spare).state, site.job(funded).state) == ("stopping", "queued")
+    assert site.state_of(created) == "stopping"
     site.kubelet.never_terminates = lambda pod: False
     site.await_job(funded, state="running")
     site.await_job(spare, state="queued", preemptions=1)
     site.finish(funded)
     site.await_job(spare, state="running", runs=2)
     assert site.api.reread(created)["metadata"]["generation"] == 4
+    assert site.state_of(created) is None
 
 
 def test_a_labelled_job_that_runs_unadmitted_is_suspended_and_takes_its_turn(site):
@@ -99,6 +103,15 @@ def test_a_malformed_annotation_is_refused_until_it_is_mended(site):
     assert '"2 hours" is not a duration' in site.await_status(created, "Refused")
     site.api.patch(created, {"metadata": {"annotations": {"fairgpu.io/min-runtime": "2h"}}})
     site.await_job(site.id_of("typo"), state="running")
+
+
+def test_a_job_past_its_users_limit_is_queued_once_there_is_room(site, monkeypatch):
+    monkeypatch.setattr("fairgpu.service.backlog.MOST_LIVE_JOBS", 1)
+    monkeypatch.setattr("fairgpu.service.intake.desk.OFFER_AGAIN", 0.1)
+    _, first = site.start().run(job("first"))
+    site.await_status(site.apply(job("second")), "may have 1")
+    site.finish(first)
+    site.await_job(site.id_of("second"), state="running")
 
 
 def test_a_grant_gives_one_job_a_longer_slice(site):

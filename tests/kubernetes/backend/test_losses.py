@@ -37,6 +37,30 @@ def test_a_gang_that_is_not_ready_in_time_is_queued_again(site):
     assert "not ready within 2s" in first.reason
 
 
+def test_a_pod_that_cannot_start_gives_way_early_and_a_missing_image_fails_its_job(
+    site, monkeypatch
+):
+    monkeypatch.setattr("fairgpu.backends.kubernetes.readiness._STUCK_SHARE", 36_000)
+    site.kubelet.never_starts = lambda pod: True
+    site.start(pool="ready_timeout: 1h")
+    jobs = [site.queue(job(name))[1] for name in ("typo", "outage", "slow")]
+    wait_until(
+        lambda: len([p for p in site.pods(phase="Pending") if p["spec"].get("nodeName")]) == 3
+    )
+    waits = [
+        ("ErrImagePull", "rpc error: code = NotFound desc = trainer:1: not found"),
+        ("ImagePullBackOff", "503 Service Unavailable"),
+        ("ContainerCreating", ""),
+    ]
+    for each, wait in zip(jobs, waits, strict=True):
+        site.kubelet.fail_to_start(site.pods(each, "Pending")[0], *wait)
+    typo, outage, slow = jobs
+    assert "trainer:1: not found" in site.await_job(typo, state="failed", runs=1).reason
+    site.await_job(outage, runs=2, failures=0)
+    assert "could not start" in site.runs(outage)[0].reason
+    site.await_job(slow, state="starting", runs=1)
+
+
 def test_a_node_that_stays_unready_takes_no_run_and_loses_those_it_has(site):
     _, train = site.start().run(job())
     site.kubelet.set_condition("n1", "Ready", "False")

@@ -100,6 +100,43 @@ def test_a_cordon_only_stops_new_runs(site):
     site.await_job(spare, state="running", runs=1)
 
 
+def test_a_node_that_leaves_its_pool_keeps_its_runs_and_takes_no_more(site):
+    node = site.kubelet.add_node("n1", labels={"card": "fast"})
+    _, train = site.start(nodes=(), pool="selector: {card: fast}").run(job())
+    site.api.patch(node, {"metadata": {"labels": {"card": None}}})
+    wait_until(lambda: site.node().closed == "no longer in the pool")
+    site.restart()
+    _, later = site.queue(job("later"))
+    site.finish(train)
+    site.await_job(train, state="succeeded", runs=1)
+    wait_until(lambda: site.node() is None)
+    assert site.job(later).runs == 0
+    site.api.patch(node, {"metadata": {"labels": {"card": "fast"}}})
+    site.await_job(later, state="running")
+
+
+def test_a_node_that_moves_to_another_pool_does_not_give_its_gpus_out_twice(site):
+    policy = f"""
+    pools:
+      old: {{backend: kubernetes, selector: {{card: old}}}}
+      new: {{backend: kubernetes, selector: {{card: new}}}}
+    accounts:
+      a: {{budget: 100%, namespaces: [{site.namespace}]}}
+    """
+    node = site.kubelet.add_node("n1", labels={"card": "old"})
+    site.open(Policy.parse(policy))
+    _, train = site.run(job(spec=pod_spec(6), labels={"fairgpu.io/pool": "old"}))
+    site.api.patch(node, {"metadata": {"labels": {"card": "new"}}})
+
+    def free():
+        return {each.name: each.free_gpus for each in site.service.overview.pools()}
+
+    wait_until(lambda: free() == {"old": 0, "new": 2})
+    site.finish(train)
+    site.await_job(train, state="succeeded", runs=1)
+    wait_until(lambda: free() == {"old": 0, "new": 8})
+
+
 def test_a_drain_or_a_fault_empties_a_node_as_slices_end(site):
     site.start()
     _, protected = site.run(job("protected", min_runtime="1h"))
@@ -128,7 +165,7 @@ def test_observing_holds_nothing_and_shows_use_by_account(site):
 def test_observing_resumes_only_what_fairgpu_itself_suspended(site):
     site.start(more="admission: {mode: observe}")
     in_another_queue = site.apply(job("in-another-queue"))
-    _, ours = site.run(job("held-before", held="true"))
+    _, ours = site.run(job("held-before", state="queued"))
     assert [each.id for each in site.jobs()] == [ours]
     assert site.api.reread(in_another_queue)["spec"]["suspend"]
     site.service.governance.apply(ADMIN, site.policy())

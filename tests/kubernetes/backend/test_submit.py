@@ -37,7 +37,7 @@ def test_a_gang_gets_the_template_a_service_and_what_torchrun_needs(site):
     assert container["command"] == ["echo", "$$(HOME)"]
     assert container["envFrom"] == [{"secretRef": {"name": "tokens"}}]
     mounts = {each["mountPath"]: each for each in container["volumeMounts"]}
-    assert mounts[variables(first)["FAIRGPU_CHECKPOINT_DIR"]]["subPath"] == f"job-{gang}"
+    assert mounts[variables(first)["FAIRGPU_CHECKPOINT_DIR"]]["subPath"].startswith(f"job-{gang}-")
     assert "/dev/shm" in mounts
     assert site.nodes_of(gang) == ["n1", "n2"]
 

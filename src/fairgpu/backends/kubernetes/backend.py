@@ -1,15 +1,17 @@
 """One pool of a cluster: its nodes, and a follower for each of its runs."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
+from fairgpu.backends.forgotten import Forgotten
 from fairgpu.backends.kubernetes import manifests
 from fairgpu.backends.kubernetes.cluster import Cluster
 from fairgpu.backends.kubernetes.follower import Follower, Surroundings
 from fairgpu.backends.kubernetes.marks import mark_of
+from fairgpu.backends.kubernetes.mirror import UNREAD
 from fairgpu.backends.kubernetes.nodes import node_info, pool_of
 from fairgpu.backends.kubernetes.subjects import subject_for
 from fairgpu.backends.protocol import Deferred, Launch, Lost, NodesChanged, Reporter
@@ -19,10 +21,9 @@ from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.units import wall_clock
 from fairgpu.platforms.kubernetes import names, pods
 from fairgpu.platforms.kubernetes.kinds import JOB, NODES
-from fairgpu.platforms.kubernetes.objects import Json, labels, name_of, namespace_of
+from fairgpu.platforms.kubernetes.objects import Json, labels, name_of, namespace_of, uid_of
 
-_REMEMBERED = 10_000
-"""How many runs that are over are still told from new ones, for calls that were on the way."""
+_LEFT = "no longer in the pool"
 
 
 class KubernetesBackend:
@@ -32,12 +33,13 @@ class KubernetesBackend:
         self._around = Surroundings(
             self._section, cluster.api, cluster.mirror, cluster.spool, report
         )
-        self.outage: str | None = "the cluster has not been read yet"
+        self.outage: str | None = UNREAD
         self._nodes: dict[str, NodeInfo] = {}
         self._stale: set[str | None] = set()
         self._lock, self._surveying = threading.Lock(), threading.Lock()
         self._followers: dict[RunId, Follower] = {}
-        self._over: OrderedDict[RunId, None] = OrderedDict()
+        self._over = Forgotten()
+        self._strays: dict[RunId, Json] = {}
 
     def resume(self, runs: Iterable[Launch]) -> None:
         """Only now are the nodes looked at, or these runs' pods would count as foreign."""
@@ -66,15 +68,17 @@ class KubernetesBackend:
 
     def stop(self, run: RunId, grace: int, *, warn: bool) -> None:
         """Whether a pod is warned before its SIGTERM is up to its preStop hook."""
+        if stray := self._strays.pop(run, None):
+            place = namespace_of(stray), name_of(stray)
+            self.cluster.api.delete(JOB.resource, *place, uid=uid_of(stray))
+            return
         with self._lock:
             if follower := self._followers.get(run):
                 follower.stop(grace)
                 self.cluster.workers.ask(follower.step)
                 return
-            self._remember(run)
+            self._over.add(run)
         self._report(_never_started(run))
-        if stray := self._own_jobs().get(run):
-            self.cluster.api.delete(JOB.resource, namespace_of(stray), name_of(stray))
 
     def hindrance(self, run: RunId) -> str | None:
         follower = self._followers.get(run)
@@ -86,18 +90,20 @@ class KubernetesBackend:
 
     def live_runs(self) -> set[RunId]:
         """A Job of fairgpu's that was left behind counts too, which gets it stopped and deleted."""
-        followers = dict(self._followers)
-        ended = {run for run, follower in followers.items() if follower.end}
-        return (followers.keys() | self._own_jobs().keys()) - ended
+        idle, followers = self._idle_jobs(), dict(self._followers)
+        self._strays = strays = {run: job for run, job in idle.items() if run not in followers}
+        return {run for run, follower in followers.items() if not follower.end} | strays.keys()
 
     def forget(self, run: RunId) -> None:
         with self._lock:
-            self._remember(run)
+            self._over.add(run)
             follower = self._followers.pop(run, None)
         if follower:
             self.cluster.untrack(follower)
-            if (launch := follower.subject.launch).origin is None:
-                self.cluster.api.delete(JOB.resource, launch.namespace, manifests.job_name(run))
+            for name in follower.subject.launch.nodes:
+                if (node := self._nodes.get(name)) and node.closed == _LEFT:
+                    self._on_node(name)
+            follower.subject.clean_up()
 
     def read_log(self, job: int, offset: int, limit: int) -> bytes:
         spool = self.cluster.spool
@@ -119,17 +125,18 @@ class KubernetesBackend:
         cluster.track(follower)
         return follower
 
-    def _remember(self, run: RunId) -> None:
-        self._over[run] = None
-        if len(self._over) > _REMEMBERED:
-            self._over.popitem(last=False)
-
-    def _own_jobs(self) -> dict[RunId, Json]:
+    def _idle_jobs(self) -> dict[RunId, Json]:
+        """fairgpu's own. One that still works may be another database's, and is left to finish."""
+        mirror = self.cluster.mirror
         return {
             mark.run: job
-            for job in self.cluster.mirror.all(JOB.resource)
+            for job in mirror.all(JOB.resource)
             if labels(job).get(names.POOL) == self._pool and (mark := mark_of(job))
             if name_of(job) == manifests.job_name(mark.run)
+            if not any(
+                mark_of(pod) == mark and not pods.is_finished(pod)
+                for pod in mirror.pods_of(mark.run.job)
+            )
         }
 
     def _on_node(self, node: str | None) -> None:
@@ -156,17 +163,29 @@ class KubernetesBackend:
                 self._report(NodesChanged(self._pool))
 
     def _look_at(self, name: str) -> NodeInfo | None:
+        """A node that leaves the pool stays for its runs: labels go when their writer restarts."""
         cluster = self.cluster
-        node = cluster.mirror.get(NODES, "", name)
-        if node is None or pool_of(node, cluster.policy) != self._pool:
+        if (node := cluster.mirror.get(NODES, "", name)) is None:
+            return None
+        has_left = pool_of(node, cluster.policy) != self._pool
+        if has_left and not any(
+            name in f.subject.launch.nodes for f in [*self._followers.values()]
+        ):
             return None
         others = [
             pod
             for pod in cluster.mirror.pods_on(name)
-            if not pods.is_finished(pod)
-            if not ((follower := cluster.follower_of(pod)) and follower.holds(pod))
+            if not (pods.is_finished(pod) or self._is_counted(pod))
         ]
-        return node_info(node, others, self._section, self._payer)
+        info = node_info(node, others, self._section, self._payer)
+        return replace(info, closed=_LEFT) if has_left else info
+
+    def _is_counted(self, pod: Json) -> bool:
+        """By this pool's scheduler. A node may come from another pool with that one's runs."""
+        follower = self.cluster.follower_of(pod)
+        return bool(
+            follower and follower.subject.launch.run in self._followers and follower.holds(pod)
+        )
 
     def _payer(self, pod: Json) -> str | None:
         stated = [labels(each).get(names.ACCOUNT) for each in self.cluster.mirror.lineage(pod)]

@@ -11,7 +11,14 @@ from fairgpu.backends.kubernetes.workers import Workers
 from fairgpu.platforms.kubernetes import names, pods
 from fairgpu.platforms.kubernetes.api import Api
 from fairgpu.platforms.kubernetes.kinds import NODES, POD, is_part
-from fairgpu.platforms.kubernetes.objects import Json, labels, name_of, uid_of
+from fairgpu.platforms.kubernetes.objects import (
+    Json,
+    controller_reference,
+    dig,
+    labels,
+    name_of,
+    uid_of,
+)
 from fairgpu.policy.policy import Policy
 
 WORKERS = 6
@@ -80,6 +87,9 @@ class Cluster:
             return
         if follower := self.follower_of(new):
             follower.notice(change)
+            self.workers.ask(follower.step)
+        elif follower := self._followers.get(dig(controller_reference(new), "uid")):
+            # A part's pods may have been seen first, and only now show whose they are.
             self.workers.ask(follower.step)
         if resource == POD.resource and (node := new["spec"].get("nodeName")):
             same = old and not gone and _footprint(old) == _footprint(new)

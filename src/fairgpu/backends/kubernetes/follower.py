@@ -9,9 +9,10 @@ from math import ceil, inf
 
 from fairgpu.backends.kubernetes import patches, troubles
 from fairgpu.backends.kubernetes.logs import Spool
-from fairgpu.backends.kubernetes.marks import Mark, mark_of
+from fairgpu.backends.kubernetes.marks import Mark, bears_run
 from fairgpu.backends.kubernetes.mirror import Change, Mirror
-from fairgpu.backends.kubernetes.subjects.base import Subject, delete_pod
+from fairgpu.backends.kubernetes.readiness import Readiness
+from fairgpu.backends.kubernetes.subjects.base import NOT_STARTED, Subject, delete_pod
 from fairgpu.backends.protocol import (
     Deferred,
     End,
@@ -22,7 +23,7 @@ from fairgpu.backends.protocol import (
     Reporter,
     Started,
 )
-from fairgpu.model.units import SECOND, format_duration, wall_clock
+from fairgpu.model.units import SECOND, wall_clock
 from fairgpu.platforms.kubernetes import pods
 from fairgpu.platforms.kubernetes.api import Api, ApiError
 from fairgpu.platforms.kubernetes.kinds import NODES, POD
@@ -60,8 +61,7 @@ class Follower:
         self._removed: str | None = None
         self._trouble: str | None = None
         self._troubled_at = inf
-        self._unready_since: float | None = None
-        self._done = 0
+        self._readiness = Readiness(around.pool.ready_timeout)
         self._halted_at: float | None = None
         self._ran = True
         self._fate: End | None = None
@@ -87,7 +87,7 @@ class Follower:
         obj = change.new
         if change.resource == self.subject.kind.resource:
             self.subject.last_seen[uid_of(obj)] = obj
-        elif change.resource == POD.resource and mark_of(obj) == Mark(self._run):
+        elif change.resource == POD.resource and bears_run(obj, self.subject.launch):
             was_running = change.old and not pods.is_finished(change.old)
             if was_running and (change.gone or is_deleted(obj)):
                 self._removed = self._removed or troubles.removal(obj)
@@ -104,7 +104,7 @@ class Follower:
             return None
         mirror = self._around.mirror
         if mirror.outage or not mirror.knows(self.subject.kind.resource):
-            self._unready_since = None
+            self._readiness.reset()
             return _LONGEST_RETRY
         try:
             delay = self._wind_down() if self._kill_at < inf else self._tend()
@@ -128,8 +128,8 @@ class Follower:
         if not self.subject.admit():
             return _POLL
         self._place(members)
-        if self._unready_since is not None:
-            return self._unready_since + self._around.pool.ready_timeout / SECOND - now
+        if self.hindrance:
+            return self._readiness.due - now
         if not self._started:
             self._started = True
             self._around.report(Started(self._run, wall_clock()))
@@ -143,16 +143,11 @@ class Follower:
         loss = self.subject.interference() or troubles.loss(launch, members, mirror)
         if loss or self._removed:
             return loss or self._removed
-        # A Job of many short pods may always have one pending, and yet be making headway.
-        done, self._done = self._done, sum(pods.phase_of(pod) == "Succeeded" for pod in members)
         delay = troubles.delay(launch, members, mirror, started=self._started)
         self.hindrance = delay and (self._error or delay)
-        if delay is None:
-            self._unready_since = None
-        elif self._unready_since is None or self._done > done:
-            self._unready_since = now
-        elif now - self._unready_since >= (limit := self._around.pool.ready_timeout) / SECOND:
-            return f"it was not ready within {format_duration(limit)}: {self.hindrance}"
+        self._readiness.note(members, now, whole=delay is None)
+        if now >= self._readiness.due:
+            return f"{self._readiness.complaint}: {self.hindrance}"
         return None
 
     def _place(self, members: list[Json]) -> None:
@@ -167,7 +162,7 @@ class Follower:
             if pods.gpus_of(pod["spec"], resource) <= launch.shape.gpus
         ]
         for pod, node in zip(waiting, (Counter(launch.nodes) - taken).elements(), strict=False):
-            change = patches.placing(pod, Mark(self._run), node, resource)
+            change = patches.placing(pod, Mark.of(launch), node, resource)
             self._around.mirror.patch(POD.resource, pod, change)
 
     def _wind_down(self) -> float | None:
@@ -215,6 +210,8 @@ class Follower:
             return replace(self._fate, at=troubles.ended_at(self.subject, wall_clock()))
         if self._fate and not (self._trouble and isinstance(self._fate, Lost)):
             return self._fate
+        if self._trouble and self._readiness.is_hopeless:
+            return Exited(self._run, wall_clock(), NOT_STARTED, detail=self._trouble)
         if self._trouble:
             return Lost(self._run, wall_clock(), self._trouble)
         if not self._ran:

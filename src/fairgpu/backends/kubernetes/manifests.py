@@ -47,7 +47,7 @@ def job_for(launch: Launch, pool: str, resource: str) -> Json:
         "template": merged(merged(_defaults(launch), launch.pod_template), ours),
     }
     metadata = {"name": job_name(run), "namespace": launch.namespace, "labels": labels}
-    metadata |= {"annotations": {names.RUN: str(Mark(run))}}
+    metadata |= {"annotations": {names.RUN: str(Mark.of(launch))}}
     return {"apiVersion": "batch/v1", "kind": JOB.name, "metadata": metadata, "spec": spec}
 
 
@@ -79,7 +79,8 @@ def _defaults(launch: Launch) -> Json:
 
 def _pod(launch: Launch, resource: str) -> Json:
     grace = max(1, ceil(launch.grace / SECOND))
-    own_folder = f"job-{launch.run.job}"
+    # The volume outlives the database, whose successor uses the same ids.
+    own_folder = f"job-{launch.run.job}-{launch.job_stamp}"
     container: Json = {
         "name": JOB_CONTAINER,
         "image": launch.image,

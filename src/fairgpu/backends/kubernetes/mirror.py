@@ -10,12 +10,19 @@ from typing import NamedTuple
 from fairgpu.platforms.kubernetes import names
 from fairgpu.platforms.kubernetes.api import Api, ApiError
 from fairgpu.platforms.kubernetes.kinds import BY_NAME, JOB, NODES, POD, SUSPENDABLE, Resource
-from fairgpu.platforms.kubernetes.objects import Json, dig, labels, name_of, namespace_of, uid_of
+from fairgpu.platforms.kubernetes.objects import (
+    Json,
+    controller_reference,
+    labels,
+    name_of,
+    namespace_of,
+    uid_of,
+)
 
 _ESSENTIAL = (NODES, POD.resource, JOB.resource)
 _WATCHED = (NODES, POD.resource, *(kind.resource for kind in SUSPENDABLE))
 _FIRST_PAUSE, _LONGEST_PAUSE, _LOOK_FOR_KIND_EVERY = 0.05, 2.0, 15.0
-_UNREAD = "the cluster has not been read yet"
+UNREAD = "the cluster has not been read yet"
 _CONTAINER_KEYS = ("name", "resources", "restartPolicy")
 _Key = tuple[str, str]
 
@@ -44,7 +51,7 @@ class Mirror:
         self._lock = threading.RLock()
         self._objects: dict[Resource, dict[_Key, Json]] = {each: {} for each in _WATCHED}
         self._pod_index: defaultdict[_Key, dict[str, Json]] = defaultdict(dict)
-        self._faults = dict.fromkeys(_WATCHED, _UNREAD)
+        self._faults = dict.fromkeys(_WATCHED, UNREAD)
         self._closed = threading.Event()
 
     def start(self) -> None:
@@ -60,7 +67,7 @@ class Mirror:
         """An optional kind that cannot be read holds up only its own workloads."""
         faults = dict(self._faults)
         serious = (faults[each] for each in _ESSENTIAL if each in faults)
-        return next(serious, _UNREAD if _UNREAD in faults.values() else None)
+        return next(serious, UNREAD if UNREAD in faults.values() else None)
 
     def knows(self, resource: Resource) -> bool:
         return resource not in self._faults
@@ -86,11 +93,11 @@ class Mirror:
             if current is None:
                 return
             yield current
-            owners = dig(current, "metadata", "ownerReferences") or ()
-            owner: Json = next((each for each in owners if each.get("controller")), {})
+            owner = controller_reference(current) or {}
             kind = BY_NAME.get(owner.get("kind", ""))
             whole = kind.resource if kind and kind.suspend else None
             current = whole and self.get(whole, namespace_of(obj), owner["name"])
+            current = current if current and uid_of(current) == owner["uid"] else None
 
     def refresh(self, resource: Resource, namespace: str, name: str) -> None:
         if fresh := self._api.get(resource, namespace, name):

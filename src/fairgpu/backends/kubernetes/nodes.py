@@ -53,7 +53,7 @@ def node_info(
 ) -> NodeInfo:
     """`others` are the live pods on it that belong to no run."""
     allocatable = dig(node, "status", "allocatable") or {}
-    gpus = int(pods.quantity(node["status"]["capacity"][pool.resource]))
+    gpus = int(pods.quantity(dig(node, "status", "capacity", pool.resource) or 0))
 
     fixtures = [pod for pod in others if controller_of(pod) in _FIXTURES]
 

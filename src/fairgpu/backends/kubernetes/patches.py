@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 
-from fairgpu.backends.kubernetes.marks import Mark
+from fairgpu.backends.kubernetes.marks import Mark, state_of
 from fairgpu.model.constraints import NODE_NAME, Operator
+from fairgpu.model.jobs import JobState
 from fairgpu.platforms.kubernetes import names, pods
 from fairgpu.platforms.kubernetes.kinds import Kind, PodSet
 from fairgpu.platforms.kubernetes.objects import Json, Patch, annotations, dig, labels
 
 _ANNOTATIONS = ("metadata", "annotations")
 _GATE = {"name": names.GATE}
+_Notes = Mapping[str, str | None]
+"""Annotations to write. None removes one."""
 
 
 def admitting(kind: Kind, obj: Json, mark: Mark, pod_sets: Sequence[PodSet]) -> list[Json]:
     """`pod_sets` are those whose templates have yet to name the job."""
-    patch = _guarded(kind, obj, {names.RUN: str(mark), names.STATUS: _admitted(mark)})
+    patch = _guarded(kind, obj, _admitted(mark))
     for each in pod_sets:
         patch.set((*each.path, "metadata", "labels", names.JOB), str(mark.run.job))
         template = dig(obj, *each.path)
@@ -27,15 +30,18 @@ def admitting(kind: Kind, obj: Json, mark: Mark, pod_sets: Sequence[PodSet]) -> 
     return patch.steps
 
 
-def suspending(kind: Kind, obj: Json, status: str, mark: Mark | None = None) -> list[Json]:
-    patch = _guarded(kind, obj, {names.STATUS: status} | ({names.RUN: str(mark)} if mark else {}))
-    assert kind.suspend is not None
-    patch.set(kind.suspend, True)
-    return patch.steps
+def holding(kind: Kind, obj: Json) -> list[Json]:
+    notes = {names.STATUS: "It is held until fairgpu admits it."}
+    return _suspending(kind, obj, notes | {names.STATE: state_of(obj) or JobState.QUEUED})
 
 
-def telling(kind: Kind, obj: Json, status: str) -> list[Json]:
-    return _guarded(kind, obj, {names.STATUS: status}).steps
+def stopping(kind: Kind, obj: Json, mark: Mark, reason: str) -> list[Json]:
+    notes = {names.RUN: str(mark), names.STATUS: f"Job {mark.run.job} is stopping: {reason}."}
+    return _suspending(kind, obj, notes | {names.STATE: JobState.STOPPING})
+
+
+def telling(kind: Kind, obj: Json, status: str, state: JobState | None) -> list[Json]:
+    return _guarded(kind, obj, {names.STATUS: status, names.STATE: state}).steps
 
 
 def clearing_start(job: Json) -> Json:
@@ -58,7 +64,7 @@ def placing(pod: Json, mark: Mark, node: str, resource: str) -> Json:
         change["tolerations"] = [*spec.get("tolerations", ()), toleration]
     metadata = _as_seen(pod) | {
         "labels": {names.JOB: str(mark.run.job)},
-        "annotations": {names.RUN: str(mark), names.STATUS: _admitted(mark)},
+        "annotations": _admitted(mark),
     }
     return {"metadata": metadata, "spec": change}
 
@@ -74,20 +80,28 @@ def unlabelled(obj: Json, pod_sets: Sequence[PodSet], job: int) -> list[PodSet]:
     return [each for each in pod_sets if labels(dig(obj, *each.path)).get(names.JOB) != str(job)]
 
 
-def _admitted(mark: Mark) -> str:
-    return f"Job {mark.run.job} is admitted, for run {mark.run.number}."
+def _admitted(mark: Mark) -> _Notes:
+    status = f"Job {mark.run.job} is admitted, for run {mark.run.number}."
+    return {names.RUN: str(mark), names.STATUS: status, names.STATE: None}
+
+
+def _suspending(kind: Kind, obj: Json, notes: _Notes) -> list[Json]:
+    assert kind.suspend is not None
+    patch = _guarded(kind, obj, notes)
+    patch.set(kind.suspend, True)
+    return patch.steps
 
 
 def _as_seen(obj: Json) -> Json:
     return {key: obj["metadata"][key] for key in ("uid", "resourceVersion")}
 
 
-def _guarded(kind: Kind, obj: Json, notes: Mapping[str, str]) -> Patch:
+def _guarded(kind: Kind, obj: Json, notes: _Notes) -> Patch:
     """The generation, unlike the version, stays the same while controllers write the status."""
     patch = Patch(obj)
     patch.require(("metadata", "uid"))
     patch.require(("metadata", "generation" if kind.suspend else "resourceVersion"))
     patch.require((*_ANNOTATIONS, names.RUN) if annotations(obj) else _ANNOTATIONS)
     for key, value in notes.items():
-        patch.set((*_ANNOTATIONS, key), value)
+        patch.write((*_ANNOTATIONS, key), value)
     return patch

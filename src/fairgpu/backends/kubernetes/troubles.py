@@ -1,5 +1,6 @@
 """What is wrong with a run's pods, in words for its owner."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -11,7 +12,14 @@ from fairgpu.model.units import SECOND, to_instant
 from fairgpu.platforms.kubernetes import pods
 from fairgpu.platforms.kubernetes.kinds import NODES
 from fairgpu.platforms.kubernetes.objects import Json, dig, is_deleted, name_of, true_condition
+from fairgpu.platforms.kubernetes.reading import one_line
 
+_BAD_NAME, _PULLING = "InvalidImageName", ("ErrImagePull", "ImagePullBackOff")
+_STUCK = (
+    *(_BAD_NAME, *_PULLING, "ErrImageNeverPull"),
+    *("CreateContainerConfigError", "CreateContainerError", "Unschedulable"),
+)
+_NO_IMAGE = re.compile("code = NotFound|manifest unknown")
 _WITNESSED = 5 * SECOND
 """Kubernetes keeps whole seconds by other clocks, so an end that was just seen is dated now."""
 
@@ -38,7 +46,7 @@ def delay(launch: Launch, members: Sequence[Json], mirror: Mirror, *, started: b
     for node in dict.fromkeys(launch.nodes):
         if not true_condition(mirror.get(NODES, "", node) or {}, "Ready"):
             return f"its node {node} is not ready"
-    for pod in members:
+    for pod in sorted(members, key=is_stuck, reverse=True):
         if pods.phase_of(pod) == "Pending" and not pods.is_gated(pod):
             return f"pod {name_of(pod)} is pending{_hindrance(pod)}"
     running = sum(pods.phase_of(pod) == "Running" for pod in members)
@@ -46,6 +54,21 @@ def delay(launch: Launch, members: Sequence[Json], mirror: Mirror, *, started: b
     if running and (started or running + done >= launch.shape.replicas):
         return None
     return f"{running} of its {launch.shape.replicas} pods are running"
+
+
+def is_stuck(pod: Json) -> bool:
+    """Whether the cluster has tried to start it and failed, as against being slow."""
+    conditions = dig(pod, "status", "conditions") or ()
+    reasons = {*(each.get("reason") for each in conditions), *(why for why, _ in _waits(pod))}
+    return pods.phase_of(pod) == "Pending" and not reasons.isdisjoint(_STUCK)
+
+
+def lacks_image(pod: Json) -> bool:
+    """A registry that is away may come back, but another run would find no image either."""
+    return any(
+        reason == _BAD_NAME or (reason in _PULLING and _NO_IMAGE.search(message))
+        for reason, message in _waits(pod)
+    )
 
 
 def ended_at(subject: Subject, now: int) -> int:
@@ -67,6 +90,11 @@ def ended_at(subject: Subject, now: int) -> int:
 def _hindrance(pod: Json) -> str:
     conditions = dig(pod, "status", "conditions") or ()
     unplaced = (c.get("message") for c in conditions if c["type"] == "PodScheduled")
-    statuses = dig(pod, "status", "containerStatuses") or ()
-    waiting = (dig(status, "state", "waiting", "reason") for status in statuses)
-    return next((f" ({cause})" for cause in (*waiting, *unplaced) if cause), "")
+    waiting = (": ".join(filter(None, each)) for each in _waits(pod))
+    return next((f" ({one_line(cause)})" for cause in (*waiting, *unplaced) if cause), "")
+
+
+def _waits(pod: Json) -> list[tuple[str, str]]:
+    """The reason and message of each container that waits, init containers first."""
+    found = (dig(status, "state", "waiting") for status in pods.container_statuses(pod))
+    return [(each.get("reason", ""), each.get("message", "")) for each in found if each]

@@ -69,6 +69,10 @@ class Status(StrEnum):
         return self not in (Status.IN_PROGRESS, Status.STOPPING)
 
 
+_STATUSES = {status.value: status for status in Status}
+"""Under one that AWS adds later, a job is taken to hold its instances still."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Description:
     arn: str
@@ -138,7 +142,7 @@ class TrainingJobs:
         start, end = (found.get(f"Training{edge}Time") for edge in ("Start", "End"))
         return Description(
             arn=found["TrainingJobArn"],
-            status=Status(found["TrainingJobStatus"]),
+            status=_STATUSES.get(found["TrainingJobStatus"], Status.IN_PROGRESS),
             stage=found["SecondaryStatus"],
             created_at=to_instant(found["CreationTime"]),
             billed_since=start and to_instant(start),

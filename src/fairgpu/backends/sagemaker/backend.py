@@ -161,7 +161,7 @@ class SageMakerBackend:
         try:
             try:
                 take(followed)
-            except InternalError as error:
+            except (InternalError, RefusedError) as error:
                 self._api.check()
                 self._failed_alone(step, followed, str(error))
         except UnavailableError as error:

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from fairgpu.model.errors import InvalidError, UnavailableError
+from fairgpu.model.extras import require_extra
 from fairgpu.platforms.kubernetes.kinds import Resource
-from fairgpu.platforms.kubernetes.objects import Json
+from fairgpu.platforms.kubernetes.objects import Json, name_of, namespace_of
 
 if TYPE_CHECKING:
     import httpx2
@@ -46,13 +47,10 @@ def connect(kubeconfig: Path | None = None, as_user: str | None = None) -> "Api"
 
     ~/.kube/config is never assumed: a server that suspends workloads must be told where.
     """
-    try:
-        from lightkube.config import client_adapter
-        from lightkube.config.kubeconfig import KubeConfig
-    except ImportError:
-        raise InvalidError(
-            "Kubernetes support is not installed; run `pip install 'fairgpu[kubernetes]'`"
-        ) from None
+    require_extra("kubernetes")
+    from lightkube.config import client_adapter
+    from lightkube.config.kubeconfig import KubeConfig
+
     file = kubeconfig or os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]
     if not (file or os.environ.get("KUBERNETES_SERVICE_HOST")):
         raise InvalidError(
@@ -90,11 +88,11 @@ class Api:
         return any(each["name"] == resource.plural for each in group.get("resources") or ())
 
     def list_all(
-        self, resource: Resource, namespace: str = "", *, selector: str = ""
+        self, resource: Resource, namespace: str = "", *, selector: str = "", fields: str = ""
     ) -> tuple[list[Json], str]:
         """The objects, and the version from which to watch them."""
         found: list[Json] = []
-        query = {"limit": str(PAGE), "labelSelector": selector}
+        query = {"limit": str(PAGE), "labelSelector": selector, "fieldSelector": fields}
         while True:
             page = self._call("GET", _url(resource, namespace), query=query)
             kind = {"apiVersion": resource.api_version, "kind": page["kind"].removesuffix("List")}
@@ -115,6 +113,16 @@ class Api:
 
     def create(self, resource: Resource, obj: Json) -> Json:
         return self._call("POST", _url(resource, obj["metadata"].get("namespace", "")), obj)
+
+    def ensure(self, resource: Resource, obj: Json) -> Json:
+        """Creates it, or gives what has its name already."""
+        try:
+            return self.create(resource, obj)
+        except ApiError as error:
+            taken = error.status == HTTPStatus.CONFLICT
+            if taken and (found := self.get(resource, namespace_of(obj), name_of(obj))):
+                return found
+            raise
 
     def patch(
         self,

@@ -1,4 +1,7 @@
-"""The kinds of workload that fairgpu governs. A new one is an entry in `KINDS`."""
+"""The kinds of workload that fairgpu governs.
+
+A new one is an entry in `KINDS`, its rights in the chart, and its route in `admission/coverage.py`.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""The labels, annotations and gate that fairgpu reads and writes. They are public."""
+"""The labels, annotations and gate that fairgpu reads and writes. They are public.
+
+Training jobs on SageMaker have tags of the same names.
+"""
 
 PREFIX = "fairgpu.io/"
 
@@ -28,8 +31,9 @@ MLFLOW_EXPERIMENT = "fairgpu.io/mlflow-experiment"
 # Annotations that fairgpu writes
 SUBMITTED_BY = "fairgpu.io/submitted-by"
 STATUS = "fairgpu.io/status"
-HELD = "fairgpu.io/held"
-"""The webhook suspended it, and not its owner. Uninstalling must tell the two apart."""
+"""For people. Nothing depends on its wording."""
+STATE = "fairgpu.io/state"
+"""That of its job, while fairgpu holds it. What its owner suspended has none until its job ends."""
 RUN = "fairgpu.io/run"
 FORMER_REPLICAS = "fairgpu.io/former-replicas"
 """Its size before the first of the remedies that have made it smaller."""

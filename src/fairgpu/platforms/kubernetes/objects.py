@@ -67,6 +67,7 @@ class Patch:
     def __init__(self, obj: Json) -> None:
         self._object = obj
         self._added: set[Path] = set()
+        self._written: dict[Path, object] = {}
         self.steps: list[Json] = []
 
     def require(self, path: Path) -> None:
@@ -74,8 +75,9 @@ class Patch:
         self.steps.append({"op": "test", "path": pointer(path), "value": dig(self._object, *path)})
 
     def set(self, path: Path, value: object) -> None:
-        if dig(self._object, *path) == value:
+        if self._current(path) == value:
             return
+        self._written[path] = value
         for depth in range(1, len(path)):
             if (above := path[:depth]) not in self._added and dig(self._object, *above) is None:
                 self._added.add(above)
@@ -83,5 +85,16 @@ class Patch:
         self.steps.append({"op": "add", "path": pointer(path), "value": value})
 
     def remove(self, path: Path) -> None:
-        if dig(self._object, *path) is not None:
+        if self._current(path) is not None:
+            self._written[path] = None
             self.steps.append({"op": "remove", "path": pointer(path)})
+
+    def write(self, path: Path, value: object) -> None:
+        """None removes it."""
+        if value is None:
+            self.remove(path)
+        else:
+            self.set(path, value)
+
+    def _current(self, path: Path) -> object:
+        return self._written[path] if path in self._written else dig(self._object, *path)

@@ -98,10 +98,14 @@ def disruption(pod: Json) -> str | None:
     return reason and (dig(status, "message") or reason)
 
 
+def container_statuses(pod: Json) -> list[Json]:
+    keys = ("initContainerStatuses", "containerStatuses")
+    return [status for key in keys for status in dig(pod, "status", key) or ()]
+
+
 def exit_code(pod: Json) -> int | None:
     """That of the first container that failed, if any has."""
-    keys = ("initContainerStatuses", "containerStatuses")
-    statuses = [status for key in keys for status in dig(pod, "status", key) or ()]
+    statuses = container_statuses(pod)
     return next(filter(None, (dig(s, "state", "terminated", "exitCode") for s in statuses)), None)
 
 

@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 from fairgpu.backends.kubernetes import Cluster, patches
 from fairgpu.backends.kubernetes.mirror import Change
-from fairgpu.model.errors import InvalidError
+from fairgpu.model.errors import ConflictError, InvalidError
 from fairgpu.model.units import plural
+from fairgpu.platforms.kubernetes import names
 from fairgpu.platforms.kubernetes.api import ApiError
 from fairgpu.platforms.kubernetes.kinds import BY_NAME, POD, SUSPENDABLE, Kind, is_part
 from fairgpu.platforms.kubernetes.objects import Json, is_deleted, name_of, namespace_of, uid_of
 from fairgpu.platforms.kubernetes.reading import Ask, Refusal
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.schema import AdmissionMode
+from fairgpu.service.backlog import Backlog
 from fairgpu.service.budgets.slices import grant_for, take_up
 from fairgpu.service.intake.groups import Groups
 from fairgpu.service.intake.review import Review, needs_review
@@ -25,10 +27,11 @@ from fairgpu.service.policies import Policies
 from fairgpu.store.database import Store, Transaction
 from fairgpu.store.records import Filing
 
-LOOK_AGAIN = 0.5
+LOOK_AGAIN, OFFER_AGAIN = 0.5, 30.0
+"""Seconds, for what waits on the engine, and for what was refused because of other jobs."""
 _LARGEST_ROUND = 500
 _KINDS = (POD, *SUSPENDABLE)
-_HELD = "It is held until fairgpu admits it."
+_ENDED = Refusal(f"its job has ended; to run it again, apply it anew without {names.STATE}")
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +59,9 @@ class Desk:
         self.held: dict[str, Sighting] = {}
         self._changed: dict[str, _Place] = {}
         self._unsettled: dict[str, _Place] = {}
-        self._next_look = 0.0
-        self._groups = Groups()
+        self._turned_away: list[Json] = []
+        self._next_look = self._next_offer = 0.0
+        self._groups, self._backlog = Groups(), Backlog()
         self._kinds = self._readable_kinds()
         with store.read() as transaction:
             self.filings = transaction.filings.all()
@@ -90,7 +94,10 @@ class Desk:
         for uid, place in places.items():
             seen = self._look(uid, place)
             if filing := self.filings.get(uid):
-                if needs_review(filing, seen) and not (seen and seen.kind.ending(seen.obj)):
+                # A restored database may have it as queued, though it was admitted since.
+                is_doubtful = uid in self._found_running or needs_review(filing, seen)
+                self._found_running.discard(uid)
+                if is_doubtful and not (seen and seen.kind.ending(seen.obj)):
                     doubtful.append((filing, seen))
             elif seen and seen.reading and not seen.kind.ending(seen.obj):
                 self._receive(seen, arrivals, review)
@@ -127,6 +134,11 @@ class Desk:
 
     def _take(self) -> dict[str, _Place]:
         places = {}
+        if time.monotonic() >= self._next_offer:
+            turned_away, self._turned_away = self._turned_away, []
+            self._next_offer = time.monotonic() + OFFER_AGAIN
+            for obj in turned_away:
+                self._note(obj)
         if time.monotonic() >= self._next_look:
             places, self._unsettled = self._unsettled, {}
             self._next_look = time.monotonic() + LOOK_AGAIN
@@ -147,7 +159,9 @@ class Desk:
         return seen
 
     def _receive(self, seen: Sighting, arrivals: list[Sequence[Sighting]], review: Review) -> None:
-        if seen.held and isinstance(seen.reading, Ask):
+        if seen.held and seen.has_ended:
+            self.held[seen.uid] = replace(seen, reading=_ENDED)
+        elif seen.held and isinstance(seen.reading, Ask):
             if seen.reading.group:
                 self._groups.add(seen)
             else:
@@ -175,10 +189,12 @@ class Desk:
         job = record_for(members, self.policy, now)
         assert job.origin is not None
         try:
+            self._backlog.require_room(transaction, job.owner, 1)
             grant = grant_for(transaction, job, self.policy, members[0].ask.grant)
-        except InvalidError as error:
+        except (InvalidError, ConflictError) as error:
             for each in members:
                 self.held[each.uid] = replace(each, reading=Refusal(str(error)))
+                self._turned_away.append(each.obj)
             return []
         transaction.jobs.add(job, {})
         if grant:
@@ -195,7 +211,7 @@ class Desk:
         if self._observing:
             return True
         try:
-            steps = patches.suspending(seen.kind, seen.obj, _HELD)
+            steps = patches.holding(seen.kind, seen.obj)
             self.cluster.mirror.patch(seen.kind.resource, seen.obj, steps)
         except ApiError as error:
             log.info("%s %s is not held yet: %s", seen.kind.name, name_of(seen.obj), error)

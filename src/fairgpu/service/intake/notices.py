@@ -1,10 +1,12 @@
-"""The status annotation of what is held. It is written late and seldom, to spare the API server."""
+"""The status and state of what is held, written late and seldom to spare the API server."""
 
 import logging
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fairgpu.backends.kubernetes import patches
+from fairgpu.backends.kubernetes.marks import state_of
 from fairgpu.model.jobs import JobState
 from fairgpu.platforms.kubernetes import names
 from fairgpu.platforms.kubernetes.api import ApiError
@@ -12,6 +14,7 @@ from fairgpu.platforms.kubernetes.objects import annotations, name_of
 from fairgpu.platforms.kubernetes.reading import Ask, Refusal
 from fairgpu.service.engine.loop import Loop
 from fairgpu.service.intake.desk import Desk
+from fairgpu.service.intake.review import EDIT
 from fairgpu.service.intake.sightings import Sighting
 from fairgpu.service.why.explaining import explain_briefly
 from fairgpu.store.database import Store
@@ -21,6 +24,11 @@ FIRST_AFTER, LONGEST_GAP = 0.5, 60.0
 _MOST_AT_ONCE = 20
 
 log = logging.getLogger(__name__)
+
+
+class _Notice(NamedTuple):
+    text: str
+    state: JobState
 
 
 @dataclass
@@ -39,16 +47,11 @@ class Notices:
         held = desk.held.copy()
         filed = {uid: filing.job for uid in held if (filing := desk.filings.get(uid))}
         due = self._due(held, filed)
-        texts = self._about_jobs({filed[uid] for uid in due if uid in filed})
+        told = self._about_jobs({filed[uid] for uid in due if uid in filed})
         for uid in due:
             seen = held[uid]
-            text = texts.get(filed[uid]) if uid in filed else _about_unfiled(seen)
-            if text and text != annotations(seen.obj).get(names.STATUS):
-                try:
-                    steps = patches.telling(seen.kind, seen.obj, text)
-                    desk.cluster.mirror.patch(seen.kind.resource, seen.obj, steps)
-                except ApiError as error:
-                    log.debug("%s is not told how it stands: %s", name_of(seen.obj), error)
+            if notice := told.get(filed[uid]) if uid in filed else _about_unfiled(seen):
+                _tell(desk, seen, notice)
 
     def _due(self, held: dict[str, Sighting], filed: dict[str, int]) -> list[str]:
         """Each is looked at soon after its situation changes, and then ever less often."""
@@ -70,24 +73,43 @@ class Notices:
             turn.due = now + turn.gap
         return due
 
-    def _about_jobs(self, ids: set[int]) -> dict[int, str]:
+    def _about_jobs(self, ids: set[int]) -> dict[int, _Notice]:
         if not ids:
             return {}
         with self._store.read() as transaction:
             ended = [job for job in transaction.jobs.with_tasks(ids) if job.state.ended]
-        texts = {job.id: _about_ended(job) for job in ended}
-        return texts | self._loop.ask(lambda engine: explain_briefly(engine, ids - texts.keys()))
+        waiting = ids - {job.id for job in ended}
+        texts = self._loop.ask(lambda engine: explain_briefly(engine, waiting))
+        notices = {job: _Notice(text, JobState.QUEUED) for job, text in texts.items()}
+        # What was edited is about to get a new job.
+        return notices | {job.id: _about_ended(job) for job in ended if job.cancelled_by != EDIT}
 
 
-def _about_ended(job: JobRecord) -> str:
+def _tell(desk: Desk, seen: Sighting, notice: _Notice) -> None:
+    notes, before = annotations(seen.obj), state_of(seen.obj)
+    # The webhook, which stamps, has noted whether it did the suspending or the owner did.
+    by_owner = before is None and names.SUBMITTED_BY in notes
+    state = None if by_owner and not notice.state.ended else notice.state
+    if (notice.text, state) == (notes.get(names.STATUS), before):
+        return
+    try:
+        steps = patches.telling(seen.kind, seen.obj, notice.text, state)
+        desk.cluster.mirror.patch(seen.kind.resource, seen.obj, steps)
+    except ApiError as error:
+        log.debug("%s is not told how it stands: %s", name_of(seen.obj), error)
+
+
+def _about_ended(job: JobRecord) -> _Notice:
     ending = f"Job {job.id} ended as {job.state}{f': {job.reason}' if job.reason else ''}."
-    return f"{ending} To run it again, delete it and apply it anew."
+    return _Notice(f"{ending} To run it again, delete it and apply it anew.", job.state)
 
 
-def _about_unfiled(seen: Sighting) -> str | None:
+def _about_unfiled(seen: Sighting) -> _Notice | None:
+    state = (seen.has_ended and state_of(seen.obj)) or JobState.QUEUED
     if isinstance(seen.reading, Refusal):
-        return f"Refused: {seen.reading.cause}."
+        return _Notice(f"Refused: {seen.reading.cause}.", state)
     if isinstance(seen.reading, Ask) and seen.reading.group:
         size, group = seen.reading.group_size, seen.reading.group
-        return f"It waits until group {group} has {size} pods of one account and pool."
+        text = f"It waits until group {group} has {size} pods of one account and pool."
+        return _Notice(text, state)
     return None

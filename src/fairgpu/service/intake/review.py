@@ -40,11 +40,10 @@ class Review:
 
     def consider(self, filing: Filing, seen: Sighting | None, job: JobRecord) -> None:
         at_rest = job.state.ended or job.state is JobState.QUEUED
-        if seen and seen.runs_unadmitted(job.id):
-            if at_rest:
-                self.to_hold.append(seen)
-            else:
-                self.unsettled.append(filing.uid)
+        if seen and seen.is_resumed and at_rest:
+            self.to_hold.append(seen)
+        elif seen and seen.runs_unadmitted(job.id):
+            self.unsettled.append(filing.uid)
         if job.state.ended:
             if job.cancelled_by == EDIT and job.origin:
                 self.dropped += job.origin.names

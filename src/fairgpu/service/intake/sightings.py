@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fairgpu.backends.kubernetes.marks import mark_of, progress
+from fairgpu.backends.kubernetes.marks import mark_of, state_of
 from fairgpu.model.origins import Origin
 from fairgpu.platforms.kubernetes import names
 from fairgpu.platforms.kubernetes.kinds import POD, Kind
@@ -51,6 +51,17 @@ class Sighting:
         return self.kind.is_held(self.obj)
 
     @property
+    def is_resumed(self) -> bool:
+        """Whether suspending it would stop it."""
+        return self.kind is not POD and not self.held
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it says that it had a job, which is over."""
+        state = state_of(self.obj)
+        return state is not None and state.ended
+
+    @property
     def ask(self) -> Ask:
         assert isinstance(self.reading, Ask)
         return self.reading
@@ -73,11 +84,12 @@ class Sighting:
     @property
     def held_by_another(self) -> bool:
         """By its owner or by another queue, as far as its annotations tell."""
-        ours = self.kind is POD or {names.HELD, names.STATUS} & annotations(self.obj).keys()
+        ours = self.kind is POD or {names.STATE, names.STATUS} & annotations(self.obj).keys()
         return self.held and not ours
 
     def runs_unadmitted(self, job: int) -> bool:
-        return self.kind is not POD and not self.held and progress(self.obj, job).stopped
+        mark = mark_of(self.obj)
+        return self.is_resumed and (mark is None or mark.stopped or mark.run.job != job)
 
 
 def record_for(members: Sequence[Sighting], policy: Policy, now: int) -> JobRecord:

@@ -16,6 +16,9 @@ from fairgpu.platforms.kubernetes.objects import (
     uid_of,
 )
 
+NOT_STARTED = 126
+"""The exit code of a command that cannot be run, as in a shell."""
+
 
 class Subject(ABC):
     def __init__(self, launch: Launch, kind: Kind, mirror: Mirror, api: Api) -> None:
@@ -54,8 +57,11 @@ class Subject(ABC):
         return None
 
     def is_own(self, obj: Json) -> bool:
-        """Whether fairgpu made this object for the run."""
+        """Whether this is the workload that makes the run's pods."""
         return False
+
+    def clean_up(self) -> None:  # noqa: B027 - most leave nothing behind
+        """The run's end is on record."""
 
     def _deleted(self, name: str) -> Withdrawn:
         return Withdrawn(self._run, wall_clock(), f"{self.kind.name} {name} was deleted")

@@ -3,22 +3,23 @@
 from http import HTTPStatus
 
 from fairgpu.backends.kubernetes import manifests
+from fairgpu.backends.kubernetes.marks import bears_run, mark_of
 from fairgpu.backends.kubernetes.mirror import Mirror
-from fairgpu.backends.kubernetes.subjects.base import failure_of
+from fairgpu.backends.kubernetes.subjects.base import NOT_STARTED, failure_of
 from fairgpu.backends.kubernetes.subjects.whole import Whole
-from fairgpu.backends.protocol import End, Exited, Launch, Lost
+from fairgpu.backends.protocol import Deferred, End, Exited, Launch, Lost
 from fairgpu.model.units import wall_clock
 from fairgpu.platforms.kubernetes import pods
 from fairgpu.platforms.kubernetes.api import Api, ApiError
 from fairgpu.platforms.kubernetes.kinds import JOB, SERVICES
 from fairgpu.platforms.kubernetes.objects import (
     Json,
+    controller_reference,
     is_deleted,
     name_of,
     namespace_of,
+    uid_of,
 )
-
-_NOT_STARTED = 126
 
 
 class Submitted(Whole):
@@ -27,29 +28,29 @@ class Submitted(Whole):
     def __init__(self, launch: Launch, pool: str, resource: str, mirror: Mirror, api: Api) -> None:
         super().__init__(launch, JOB, manifests.job_name(launch.run), resource, mirror, api)
         self._pool = pool
-        self._created = False
-        self._refusal: Exited | None = None
+        self._uid: str | None = None
+        """Of the Job, once it and its Service are known to have been created."""
+        self._refusal: End | None = None
 
     def admit(self) -> bool:
-        if self.starting and not (self._created or self._refusal):
+        if self.starting and not (self._uid or self._refusal) and self._clear_the_way():
             try:
                 self._create()
-                self._created = True
             except ApiError as error:
                 if error.is_passing:
                     raise
                 detail = f"Kubernetes refused to create it: {error}"
-                self._refusal = Exited(self._run, wall_clock(), _NOT_STARTED, detail=detail)
+                self._refusal = Exited(self._run, wall_clock(), NOT_STARTED, detail=detail)
         return self._refusal is None and self._object() is not None
 
     def halt(self, reason: str, grace_seconds: int) -> bool:
-        if self._object() is None and not self.last_seen and self.starting:
-            self._api.delete(JOB.resource, self.launch.namespace, self._name)
-            return self._created
+        if self._is_unseen():
+            self.clean_up()
+            return self._uid is not None
         return super().halt(reason, grace_seconds)
 
     def fate(self) -> End | None:
-        if self._refusal or (self.starting and self._object() is None and not self.last_seen):
+        if self._refusal or self._is_unseen():
             return self._refusal
         for pod in self.members():
             if pods.phase_of(pod) == "Failed" and not (is_deleted(pod) or pods.disruption(pod)):
@@ -57,24 +58,52 @@ class Submitted(Whole):
         return super().fate()
 
     def is_own(self, obj: Json) -> bool:
-        return (namespace_of(obj), name_of(obj)) == (self.launch.namespace, self._name)
+        place = obj["kind"], namespace_of(obj), name_of(obj)
+        return place == (JOB.name, self.launch.namespace, self._name) and bears_run(
+            obj, self.launch
+        )
+
+    def clean_up(self) -> None:
+        if uid := uid_of(self._object() or {}) or self._uid:
+            self._api.delete(JOB.resource, self.launch.namespace, self._name, uid=uid)
+
+    def _is_unseen(self) -> bool:
+        return self.starting and self._object() is None and not self.last_seen
 
     def _failure(self, detail: str) -> End:
         """No pod failed by itself, so one was taken away."""
         return Lost(self._run, wall_clock(), "one of its pods was deleted or evicted")
 
+    def _vanished(self) -> End:
+        """After a restore, it may be fairgpu that deleted it, for a preemption."""
+        return Lost(self._run, wall_clock(), f"Job {self._name} went while fairgpu was away")
+
+    def _clear_the_way(self) -> bool:
+        """Of this job's runs that a restored database does not know. True once they are gone."""
+        forgotten = [
+            pod
+            for pod in self._mirror.pods_of(self._run.job)
+            if namespace_of(pod) == self.launch.namespace and not pods.is_finished(pod)
+            if (mark := mark_of(pod)) and mark.run.job == self._run.job
+            if self.launch.job_stamp <= mark.stamp < self.launch.run_stamp
+            if mark.run.number >= self._run.number or not is_deleted(pod)
+        ]
+        for pod in forgotten:
+            if not is_deleted(pod) and (owner := controller_reference(pod)):
+                self._api.delete(JOB.resource, namespace_of(pod), owner["name"], uid=owner["uid"])
+        return not forgotten
+
     def _create(self) -> None:
-        job = self._object()
-        if job is None:
-            try:
-                manifest = manifests.job_for(self.launch, self._pool, self._resource)
-                job = self._api.create(JOB.resource, manifest)
-            except ApiError as error:
-                if error.status != HTTPStatus.CONFLICT or self.launch.shape.replicas > 1:
-                    raise
-        if job and self.launch.shape.replicas > 1:
+        manifest = manifests.job_for(self.launch, self._pool, self._resource)
+        job = self._object() or self._api.ensure(JOB.resource, manifest)
+        if not self.is_own(job):
+            # The next run has another name.
+            self._refusal = Deferred(self._run, f"another Job is named {self._name}")
+            return
+        if self.launch.shape.replicas > 1:
             try:
                 self._api.create(SERVICES, manifests.service_for(job))
             except ApiError as error:
                 if error.status != HTTPStatus.CONFLICT:
                     raise
+        self._uid = uid_of(job)

@@ -1,14 +1,15 @@
 """A workload that is admitted and stopped by its suspend field."""
 
 from fairgpu.backends.kubernetes import patches
-from fairgpu.backends.kubernetes.marks import Mark, mark_of, progress
+from fairgpu.backends.kubernetes.events import recalled_job
+from fairgpu.backends.kubernetes.marks import Mark, Stage, bears_run, mark_of, stage_of
 from fairgpu.backends.kubernetes.mirror import Mirror
 from fairgpu.backends.kubernetes.subjects.base import Subject
-from fairgpu.backends.protocol import End, Exited, Launch
+from fairgpu.backends.protocol import End, Exited, Launch, Withdrawn
 from fairgpu.model.units import wall_clock
 from fairgpu.platforms.kubernetes import pods
 from fairgpu.platforms.kubernetes.api import Api
-from fairgpu.platforms.kubernetes.kinds import JOB, POD, Kind, is_part
+from fairgpu.platforms.kubernetes.kinds import JOB, POD, Ending, Kind
 from fairgpu.platforms.kubernetes.objects import (
     Json,
     dig,
@@ -28,8 +29,8 @@ class Whole(Subject):
         self._name, self._resource = name, resource
 
     def admit(self) -> bool:
-        obj, mark = self._object(), Mark(self._run)
-        if obj is None or progress(obj, self._run.job) >= mark:
+        obj = self._object()
+        if obj is None or stage_of(obj, self.launch) is not Stage.UNADMITTED:
             return obj is not None
         with_gpus = [
             each
@@ -37,71 +38,83 @@ class Whole(Subject):
             if pods.gpus_of(dig(obj, *each.path, "spec") or {}, self._resource)
         ]
         unlabelled = patches.unlabelled(obj, with_gpus, self._run.job)
-        if unlabelled and not self._open_templates(obj):
+        # A restored database may not know of a run that was never stopped.
+        runs_on = (earlier := mark_of(obj)) is not None and not earlier.stopped
+        if (unlabelled or runs_on) and not self._bring_to_rest(obj):
             return False
-        self._patch(obj, patches.admitting(self.kind, obj, mark, unlabelled))
+        self._patch(obj, patches.admitting(self.kind, obj, Mark.of(self.launch), unlabelled))
         return True
 
     def halt(self, reason: str, grace_seconds: int) -> bool:
-        obj, mark = self._object(), Mark(self._run, stopped=True)
-        if obj is None:
+        if (obj := self._object()) is None:
             return True
-        before = progress(obj, self._run.job)
-        if before < mark and not self.kind.ending(obj):
-            status = f"Job {self._run.job} is stopping: {reason}."
-            self._patch(obj, patches.suspending(self.kind, obj, status, mark))
-        return before.run >= self._run
+        stage = stage_of(obj, self.launch)
+        if stage in (Stage.UNADMITTED, Stage.ADMITTED) and not self.kind.ending(obj):
+            mark = Mark.of(self.launch, stopped=True)
+            self._patch(obj, patches.stopping(self.kind, obj, mark, reason))
+        return stage is not Stage.UNADMITTED
 
     def members(self) -> list[Json]:
-        if self._is_superseded():
+        obj = self._object()
+        if obj and stage_of(obj, self.launch) is Stage.SUPERSEDED:
             return []
         return [pod for pod in self._mirror.pods_of(self._run.job) if self.includes(pod)]
 
     def includes(self, pod: Json) -> bool:
-        """One that was placed stays in the run, even if it is orphaned."""
+        """One that was placed stays in the run, even if it is orphaned. A label proves nothing."""
         if namespace_of(pod) != self.launch.namespace:
             return False
-        if mark := mark_of(pod):
-            return mark.run == self._run and not pods.is_gated(pod)
-        return is_part(pod)
+        if mark_of(pod):
+            return bears_run(pod, self.launch) and not pods.is_gated(pod)
+        return any(map(self.is_own, self._mirror.lineage(pod)))
+
+    def is_own(self, obj: Json) -> bool:
+        return self.launch.origin is not None and uid_of(obj) in self.launch.origin.names
 
     def refresh(self) -> None:
         self._mirror.refresh(self.kind.resource, self.launch.namespace, self._name)
+        if self.kind is JOB and self.launch.origin and not (self._object() or self._ending()):
+            (uid,) = self.launch.origin.names
+            if ended := recalled_job(self._api, self.launch.namespace, uid):
+                self.last_seen[uid] = ended
 
     def fate(self) -> End | None:
-        obj = self._object()
-        last = obj or next(iter(self.last_seen.values()), None)
-        if ending := last and self.kind.ending(last):
+        if ending := self._ending():
             if ending.succeeded:
                 return Exited(self._run, wall_clock(), 0)
             return self._failure(ending.detail or f"its {self.kind.name} failed")
-        return self._deleted(self._name) if obj is None or is_deleted(obj) else None
+        if (obj := self._object()) and not is_deleted(obj):
+            return None
+        return self._deleted(self._name) if obj or self.last_seen else self._vanished()
 
     def interference(self) -> str | None:
         obj = self._object()
-        if obj is None or progress(obj, self._run.job) < Mark(self._run):
+        if obj is None or (stage := stage_of(obj, self.launch)) is Stage.UNADMITTED:
             return None
-        if mark_of(obj) != Mark(self._run):
+        if stage is not Stage.ADMITTED:
             return "an earlier server had begun to stop it"
         return f"its {self.kind.name} was suspended by hand" if self.kind.is_held(obj) else None
 
     def _object(self) -> Json | None:
         obj = self._mirror.get(self.kind.resource, self.launch.namespace, self._name)
-        origin = self.launch.origin
-        return obj if obj and (origin is None or uid_of(obj) in origin.names) else None
+        return obj if obj and self.is_own(obj) else None
 
-    def _is_superseded(self) -> bool:
-        obj = self._object()
-        return obj is not None and progress(obj, self._run.job).run > self._run
+    def _ending(self) -> Ending | None:
+        last = self._object() or next(iter(self.last_seen.values()), None)
+        return self.kind.ending(last) if last else None
+
+    def _vanished(self) -> End:
+        gone = f"{self.kind.name} {self._name} was deleted while fairgpu was away"
+        return Withdrawn(self._run, wall_clock(), f"{gone}, perhaps after it had ended")
 
     def _failure(self, detail: str) -> End:
         code = next(filter(None, map(pods.exit_code, self.members())), 1)
         return Exited(self._run, wall_clock(), code, detail=detail)
 
-    def _open_templates(self, obj: Json) -> bool:
-        """One step toward templates that may change, for an object that once ran unadmitted."""
+    def _bring_to_rest(self, obj: Json) -> bool:
+        """One step toward having no pods, and templates that may change. True once it is there."""
         if not self.kind.is_held(obj):
-            self._patch(obj, patches.suspending(self.kind, obj, "It is about to be admitted."))
+            self._patch(obj, patches.holding(self.kind, obj))
         elif obj["metadata"]["generation"] > 1 and self._has_live_pods(obj):
             return False
         elif self.kind is JOB and dig(obj, "status", "startTime"):
