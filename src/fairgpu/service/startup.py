@@ -13,6 +13,9 @@ from fairgpu.model.extras import require_extra
 from fairgpu.model.places import ADMIN_TOKEN_FILE
 from fairgpu.model.units import wall_clock
 from fairgpu.policy.policy import Policy
+from fairgpu.service import retention
+from fairgpu.service.chores import Chore
+from fairgpu.service.context import Context
 from fairgpu.service.data_folder import SQLITE_FILE, occupied, write_privately
 from fairgpu.service.folders import SharedSite
 from fairgpu.service.governance import add_revision, check_policy, unstamped
@@ -68,7 +71,11 @@ def open_service(
         seed_policy(store, site, policy, gpus)
         if replica:
             site = SharedSite(site, store, data, claim=replica.claim_local_pools)
-        service = Service(store, site, lease=lease, settings=settings, routine=routine)
+
+        def chores(context: Context) -> list[Chore]:
+            return [*routine(context), *retention.chores(context, data)]
+
+        service = Service(store, site, lease=lease, settings=settings, routine=chores)
         stack.callback(service.close)
         _provide_admin_token(service, data / ADMIN_TOKEN_FILE, admin_token)
         yield service

@@ -77,7 +77,7 @@ class Examination:
         if given and self.gpus:
             raise InvalidError("--gpus is for a server with no policy; leave it out")
         if not (in_force or given or self._is_new):
-            raise Doubt("it and its pools are not checked until the database can be read")
+            raise Doubt("it and its pools are not checked; mend the database first")
         policy = self._policy = in_force or given or starter_policy(self.gpus)
         if in_force and given and unstamped(given.source) != in_force.source:
             raise Doubt(
