@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from itertools import chain
 
 from fairgpu.model.jobs import Claim
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.rules import rules_for
 from fairgpu.policy.transfers import overlaid
+from fairgpu.scheduling.history import lump_sums
 from fairgpu.scheduling.messages import Charge
 from fairgpu.scheduling.scheduler import Scheduler
+from fairgpu.scheduling.usage import step_of
 from fairgpu.service.engine.workload import Workload, stretch_of
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord, LedgerEntry, RunRecord
@@ -67,12 +70,13 @@ def _scheduler(
     for entry in unentered:
         if entry.claim is Claim.FUNDED:
             spent[entry.account] += entry.gpus * max(0, now - max(entry.started_at, period_start))
-    entries = transaction.ledger.since(pool, now - policy.scheduling.lookback) + unentered
-    charges = (
+    lookback = policy.scheduling.lookback
+    entered = transaction.ledger.funded_by_step(pool, now - lookback, now, step_of(lookback))
+    running = (
         Charge(entry.account, entry.gpus, entry.started_at, entry.ended_at, entry.quick_until)
-        for entry in entries
+        for entry in unentered
         if entry.claim is Claim.FUNDED
     )
     stated = rules_for(policy, pool, capacity, strict=False)
     rules = overlaid(stated, transaction.grants.transfers(now), now, now + 1)
-    return Scheduler(rules, now, charges, spent)
+    return Scheduler(rules, now, chain(lump_sums(entered), running), spent)

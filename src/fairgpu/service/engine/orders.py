@@ -97,4 +97,6 @@ def launch_of(job: JobRecord, run: RunRecord, policy: Policy) -> Launch:
         pod_template=policy.pod_template(job.account) if job.namespace and job.image else {},
         origin=job.origin,
         grace=policy.scheduling.grace,
+        job_stamp=job.stamp,
+        run_stamp=run.stamp,
     )
