@@ -81,7 +81,7 @@ class Service:
         self.context = context = context_of(store, self.loop)
         self.jobs, self.overview = Jobs(context), Overview(context)
         self.governance, self.users = Governance(context), Users(context)
-        self.monitoring = Monitoring(context, self.overview)
+        self.monitoring = Monitoring(context, self.overview, health)
         self.zombies, self.notices = Zombies(context), Notices(context)
         self.showback, self.statements = Showback(context), Statements(context)
         self.forecasts, self.reports = Forecasts(context), Reports(context)
