@@ -1,0 +1,251 @@
+"""One history: a storm of random steps and faults, and then a calm in which all must settle."""
+
+from contextlib import suppress
+
+from fairgpu.model.errors import FairgpuError, UnavailableError
+from fairgpu.model.units import HOUR, MINUTE, SECOND
+from fairgpu.policy.policy import Policy
+from fairgpu.service.startup import seed_policy
+from fairgpu.store.database import Store
+from tests.faults.simulation.estate import CHECK, Estate
+from tests.faults.simulation.fate import Crash, require
+from tests.faults.simulation.machines import GPUS, NODES, Machines
+from tests.faults.simulation.oracle import ENDED, Oracle
+from tests.faults.simulation.people import ADMIN, POLICIES, USERS, People
+from tests.faults.simulation.server import Server
+from tests.faults.simulation.warden import Warden
+
+_UNSETTLED = "does not settle"
+
+
+class History:
+    def __init__(self, fate, database, connection):
+        self._fate, self._database, self._connection = fate, database, connection
+        warden, store = Warden(fate), Store(database)
+        self._oracle = Oracle(fate, connection, warden)
+        self._machines = Machines(fate, self._oracle)
+        self.estate = Estate(fate, warden, self._machines)
+        self._people = People(fate, self._oracle, warden, self.estate, store)
+        self._servers, self._starting = [], False
+        """The leader is the last. Any before it are deposed, and may not know."""
+        self._weights = self._choose_weights()
+        self._eagerness = fate.pick(0.4, 0.7, 0.95)
+        seed_policy(store, self._machines, Policy.parse(fate.pick(*POLICIES)))
+        with store.write() as transaction:
+            for user in (ADMIN, *USERS):
+                transaction.users.add(user)
+        if fate.with_zombies:
+            self._stir()
+        fate.other_step = self._act
+
+    def storm(self, steps):
+        fate = self._fate
+        self._start_server()
+        fate.calm = False
+        for _ in range(steps):
+            fate.counts["steps"] += 1
+            try:
+                if not self._servers:
+                    self._pass_time()
+                    self._start_server()
+                self._act()
+                if fate.chance(self._eagerness):
+                    self._flow(fate.pick(4, 10, 30))
+            except Crash:
+                self._servers, self._starting = [], False
+                self._machines.backends.clear()
+            self._oracle.check_promises()
+
+    def calm(self):
+        """At first nothing is restarted or applied, since a reload would hide a wrong memory."""
+        fate, machines, people = self._fate, self._machines, self._people
+        fate.calm = True
+        fate.note("calm")
+        if machines.outage:
+            self._toggle_outage()
+        if not self._servers:
+            self._start_server()
+        server = self._servers[-1]
+        self._pass_time(31 * SECOND)
+        self._flow_out()
+        self._check_records_match_machines()
+        self._see_cases_through(server)
+        self._run_jobs_out()
+        self._check_nothing_waits_in_vain()
+        if people.unanswered or self._live_jobs():
+            self._restore(server)
+            self._run_jobs_out()
+        require(not self._live_jobs(), _UNSETTLED, f"{self._live_jobs()} never end")
+        self._oracle.check_promises()
+
+    def _choose_weights(self):
+        """Each seed leaves some kinds of step out, so that the others go deeper."""
+        fate, people = self._fate, self._people
+        weights = {people.submit: 8, people.submit_again: 2, self._pass_time: 6, self._finish: 1}
+        optional = [
+            *(people.cancel, people.extend, people.reprioritize, people.ask_why, people.apply),
+            *(people.drain, self._toggle_node),
+        ]
+        weights |= {step: fate.pick(0, 1, 2) for step in optional}
+        rare = (people.disable, self._toggle_outage, self._depose)
+        weights |= {step: fate.pick(0, 0, 0.7) for step in rare}
+        weights |= {self._turn: 1, self._work: 1, self._report: 1}
+        if fate.with_zombies:
+            weights |= {people.submit: 3, self._scan: 2, self._chores: 14, self._stir: 3}
+            weights |= {people.claim: fate.pick(0, 1), people.undo: fate.pick(1, 3)}
+        return weights
+
+    def _act(self):
+        if self._servers:
+            (step,) = self._fate.dice.choices(list(self._weights), self._weights.values())
+            self._fate.note(step.__name__.strip("_").upper())
+            try:
+                step(self._servers[-1]) if step.__self__ is self._people else step()
+            except FairgpuError as refusal:
+                self._fate.note("refused:", str(refusal))
+
+    def _start_server(self):
+        """One that cannot start is started again, as by systemd."""
+        self._starting = True
+        while True:
+            with suppress(UnavailableError):
+                parts = (self._fate, self._oracle, self._machines, self.estate)
+                server = Server(self._database, *parts)
+                break
+        self._servers[:-1], self._starting = [], False
+        self._servers.append(server)
+        self._fate.note("a server has started")
+
+    def _depose(self):
+        if not self._starting:
+            self._fate.fault("leader deposed")
+            self._start_server()
+
+    def _any_server(self):
+        return self._fate.pick(*self._servers, self._servers[-1])
+
+    def _turn(self):
+        self._any_server().loop.turn()
+
+    def _work(self):
+        if (loop := self._any_server().loop).tasks:
+            loop.work()
+
+    def _report(self):
+        if self._machines.post:
+            self._machines.deliver()
+
+    def _flow(self, most):
+        """The engine, its workers and the backend get on with it. False if there is more to do."""
+        loop, machines = self._servers[-1].loop, self._machines
+        for _ in range(most):
+            ready = [loop.work] * len(loop.tasks) + [machines.deliver] * len(machines.post)
+            if loop.due and not (ready and self._fate.calm):
+                ready.append(loop.turn)
+            if not ready:
+                return True
+            self._fate.pick(*ready)()
+        return False
+
+    def _flow_out(self):
+        require(self._flow(1000), _UNSETTLED, "the engine never rests")
+
+    def _pass_time(self, length=None):
+        fate = self._fate
+        usual = fate.pick(SECOND, 31 * SECOND, 5 * MINUTE, 20 * MINUTE, 59 * MINUTE, 2 * HOUR)
+        fate.now += length or (73 * HOUR if fate.chance(0.03) else usual)
+        self._machines.reap()
+
+    def _finish(self):
+        if runs := list(self._machines.processes):
+            self._machines.finish(self._fate.pick(*runs), self._fate.pick(0, 1))
+
+    def _toggle_node(self):
+        machines = self._machines
+        if (node := self._fate.pick(*NODES)) in machines.up and len(machines.up) > 1:
+            machines.lose(node)
+        else:
+            machines.up.add(node)
+            machines.tell_of_nodes()
+
+    def _toggle_outage(self):
+        machines = self._machines
+        machines.outage = None if machines.outage else "the cluster does not answer"
+        if machines.outage:
+            self._fate.fault("backend outage")
+        machines.tell_of_nodes()
+
+    def _stir(self):
+        self.estate.stir()
+
+    def _scan(self):
+        self.estate.stirred = False
+        server, began = self._any_server(), self._fate.now
+        scanner = server.scanner
+        server.chore("scan", lambda: scanner.record(CHECK, scanner.examine([])[CHECK], began))
+
+    def _chores(self):
+        fate, server = self._fate, self._any_server()
+        if self.estate.stirred:
+            self._scan()
+        server.chore("courier", server.courier.deliver)
+        self._pass_time(fate.pick(None, 40 * MINUTE, HOUR))
+        server.move_cases_on()
+
+    def _live_jobs(self):
+        return [job for job in self._oracle.jobs.values() if job.state not in ENDED]
+
+    def _check_records_match_machines(self):
+        really = sorted(run.job for run in self._machines.processes)
+        placed = [j for j in self._live_jobs() if j.state != "queued" and not j.array_spec]
+        require(really == [j.id for j in placed], _UNSETTLED, f"{really} run, and not {placed}")
+        for job in self._live_jobs():
+            behind = job.state == "starting" or (job.cancelled_by and job.state == "queued")
+            require(job.array_spec or not behind, _UNSETTLED, f"{job} stays so")
+
+    def _see_cases_through(self, server):
+        for _ in range(60):
+            busy = [c.id for c in self._people.open_cases() if c.state in ("acting", "undoing")]
+            unsent = "SELECT key FROM notices WHERE delivered_at IS NULL"
+            if not (left := busy + self._connection.execute(unsent).fetchall()):
+                return
+            self._pass_time(20 * MINUTE)
+            self._flow_out()
+            server.courier.deliver()
+            server.move_cases_on()
+        require(False, _UNSETTLED, f"these cases and notices are still under way: {left}")
+
+    def _run_jobs_out(self):
+        """Until the pool has stayed empty for longer than any pause before a retry."""
+        machines, rested = self._machines, False
+        while self._live_jobs():
+            self._flow_out()
+            if rested and not machines.processes:
+                return
+            if rested := not machines.processes:
+                self._pass_time(6 * MINUTE)
+            else:
+                self._fate.now += SECOND
+                machines.reap()
+            for run in list(machines.processes):
+                machines.finish(run)
+
+    def _check_nothing_waits_in_vain(self):
+        """The pool is empty, so whatever may be spare, fits and waits for no other must start."""
+        drained = {node for (node,) in self._connection.execute("SELECT node FROM drains")}
+        room, jobs = len(self._machines.up - drained), self._oracle.jobs
+        for job in self._live_jobs():
+            spec = self._oracle.specs[job.name]
+            fits = spec.replicas <= room * (GPUS // spec.gpus)
+            gated = any(jobs[int(other)].state not in ENDED for other in spec.after)
+            require(gated or not (fits and spec.resumable), _UNSETTLED, f"{job} is not started")
+
+    def _restore(self, server):
+        self._machines.up |= {*NODES}
+        self._machines.tell_of_nodes()
+        for (node,) in self._connection.execute("SELECT node FROM drains").fetchall():
+            server.governance.drain(ADMIN, node, None, undo=True)
+        server.governance.apply(ADMIN, POLICIES[0], force=True)
+        while self._people.unanswered:
+            with suppress(FairgpuError):
+                self._people.submit_again(server)

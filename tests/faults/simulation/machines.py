@@ -1,0 +1,180 @@
+"""The nodes and what really runs on them, behind a backend as bad as its protocol allows."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from fairgpu.backends.protocol import (
+    Deferred,
+    End,
+    Exited,
+    Interruption,
+    Launch,
+    Lost,
+    NodesChanged,
+    Started,
+)
+from fairgpu.model.errors import UnavailableError
+from fairgpu.model.nodes import NodeInfo
+from fairgpu.model.units import HOUR, MINUTE, SECOND
+from tests.faults.simulation.fate import require
+
+NODES, GPUS = ("n0", "n1", "n2"), 4
+
+
+@dataclass
+class Process:
+    launch: Launch
+    end: End
+    """What is in store for it."""
+
+
+class Machines:
+    """A `Site`. It outlives every server, and knows nothing of their records."""
+
+    def __init__(self, fate, oracle):
+        self._fate, self._oracle = fate, oracle
+        self.up, self.outage = set(NODES), None
+        self.processes, self.ends = {}, oracle.ends
+        self.backends, self.post = [], []
+
+    def capacity(self, policy, pool):
+        return len(NODES) * GPUS
+
+    def open(self, policy, pool, report):
+        self.backends.append(Backend(self, self._fate, report))
+        return self.backends[-1]
+
+    def start(self, launch):
+        fate, run = self._fate, launch.run
+        if run in self.processes or run in self.ends:
+            return
+        if fate.strikes(0.05) or not self.up >= {*launch.nodes}:
+            fate.fault("start deferred", run)
+            self.end_unstarted(Deferred(run, "the node is not ready"))
+            return
+        fate.note("starts", run, launch.nodes)
+        fate.counts["runs"] += 1
+        twin = any(other.job == run.job for other in self.processes)
+        require(not twin, "runs twice", f"{run} starts beside another run of its job")
+        self._oracle.started(launch)
+        at = fate.now + fate.pick(SECOND, 5 * MINUTE, HOUR, 3 * HOUR, 200 * HOUR, 200 * HOUR)
+        end = Lost(run, at, "it vanished") if fate.strikes(0.05) else None
+        code = int(fate.strikes(0.25))
+        self.processes[run] = Process(launch, end or Exited(run, at, code))
+        taken = Counter()
+        for each in self.processes.values():
+            for node in each.launch.nodes:
+                taken[node] += each.launch.shape.gpus
+        require(max(taken.values()) <= GPUS, "GPU given twice", f"{run} makes it {dict(taken)}")
+
+    def stop(self, run, grace):
+        if process := self.processes.get(run):
+            self._oracle.signalled(run)
+            at = self._fate.now + self._fate.pick(0, grace // 2, grace)
+            self._hasten(process, Exited(run, at, self._fate.pick(0, 143), Interruption.DELIVERED))
+        else:
+            self.end_unstarted(Deferred(run, "it was stopped before it started"))
+
+    def end_unstarted(self, end):
+        if end.run not in self.processes:
+            self.ends.setdefault(end.run, end)
+
+    def finish(self, run, code=0):
+        self.processes[run].end = Exited(run, self._fate.now, code)
+        self.reap()
+
+    def reap(self):
+        for run, process in list(self.processes.items()):
+            if process.end.at <= self._fate.now:
+                self._fate.note("ends", process.end)
+                del self.processes[run]
+                self.ends[run] = process.end
+                for backend in self.backends:
+                    backend.tell_of_end(run)
+
+    def lose(self, node):
+        """Its runs linger, as the other replicas of a gang do."""
+        self._fate.fault("node lost", node)
+        self.up.discard(node)
+        self._oracle.nodes_lost.add(node)
+        for run, process in list(self.processes.items()):
+            if node in process.launch.nodes:
+                at = self._fate.now + self._fate.pick(0, MINUTE, HOUR)
+                self._hasten(process, Lost(run, at, "its node is gone"))
+        self.tell_of_nodes()
+
+    def tell_of_nodes(self):
+        self.post += [(backend, NodesChanged("main")) for backend in self.backends]
+
+    def deliver(self):
+        """One report, and in a storm not always the oldest, nor for the last time."""
+        fate, index = self._fate, 0
+        if len(self.post) > 1 and fate.strikes(0.3):
+            index = fate.dice.randrange(1, len(self.post))
+            fate.fault("report out of order")
+        backend, report = self.post.pop(index)
+        if fate.strikes(0.08):
+            fate.fault("report repeated")
+            self.post.append((backend, report))
+        if backend in self.backends:
+            fate.note("reported", report)
+            backend.report(report)
+
+    def _hasten(self, process, end):
+        if end.at < process.end.at:
+            process.end = end
+            self.reap()
+
+
+class Backend:
+    """Like the local one, it tells of a run's start only once, and of its end when asked."""
+
+    def __init__(self, machines, fate, report):
+        self._machines, self._fate, self.report = machines, fate, report
+        self._followed = set()
+
+    @property
+    def outage(self):
+        return self._machines.outage
+
+    def nodes(self):
+        return [NodeInfo(name, GPUS) for name in NODES if name in self._machines.up]
+
+    def start(self, launch):
+        self._call(launch.run, lambda: self._machines.start(launch))
+
+    def adopt(self, run):
+        self._call(run, lambda: self._machines.end_unstarted(Lost(run, 0, "no record")))
+
+    def stop(self, run, grace, *, warn):
+        self._call(run, lambda: self._machines.stop(run, grace))
+
+    def live_runs(self):
+        return self._fate.call("backend", UnavailableError, lambda: set(self._machines.processes))
+
+    def forget(self, run):
+        require(
+            run not in self._machines.processes, "job lost", f"{run} is forgotten while it runs"
+        )
+
+    def close(self):
+        if self in self._machines.backends:
+            self._machines.backends.remove(self)
+
+    def tell_of_end(self, run):
+        if run in self._followed:
+            self._followed.remove(run)
+            self._machines.post.append((self, self._machines.ends[run]))
+
+    def _call(self, run, effect):
+        def work():
+            if self not in self._machines.backends:
+                return
+            effect()
+            if run in self._machines.processes and run not in self._followed:
+                self._machines.post.append((self, Started(run, self._fate.now)))
+            self._followed.add(run)
+            if run in self._machines.ends:
+                self.tell_of_end(run)
+
+        self._fate.call("backend", UnavailableError, work)
