@@ -4,23 +4,20 @@
 """
 
 import argparse
-import random
 import tempfile
 import time
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import httpx
 from sqlalchemy import insert
 
 from benchmarks.figures import percentile, show
-from benchmarks.showback import ACCOUNTS, CHUNK, END, FIRST, START, USERS, one_job
+from benchmarks.month import ACCOUNTS, END, FIRST, START, USERS, write_history
 from fairgpu.api.app import create_app
 from fairgpu.model.divisions import Division
 from fairgpu.model.findings import Kind, Verdict
 from fairgpu.model.grants import GrantSpec, GrantState
-from fairgpu.model.jobs import JobState
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.previews import PreviewRequest
 from fairgpu.model.reviews import ImpactChange
@@ -31,8 +28,8 @@ from fairgpu.service.costs.rolling import Roller
 from fairgpu.service.costs.stocktaking import take_stock
 from fairgpu.service.previews.routine import Previewer
 from fairgpu.service.reports.deliveries import roll_up
-from fairgpu.store.records import JobRecord, UserRecord
-from fairgpu.store.tables.core import audit, jobs, ledger, runs
+from fairgpu.store.records import UserRecord
+from fairgpu.store.tables.core import users
 from fairgpu.web.app import ROUTERS
 from tests.service.pretend import Deployment, Pretend
 from tests.web.harness import listening, token_for
@@ -124,31 +121,11 @@ def _govern(rig):
 
 
 def _fill(rig, count):
-    chance, ended = random.Random(1), count - int(count * LIVE_SHARE)
     with rig.store.write() as transaction:
-        for number in range(USERS):
-            transaction.users.add(UserRecord(name=f"u{number}"))
-    for first in range(1, count + 1, CHUNK):
-        rows = {jobs: [], runs: [], ledger: [], audit: []}
-        days = []
-        for number in range(first, min(first + CHUNK, count + 1)):
-            job, run, entry, seen = one_job(min(number, ended), ended + count // 500, chance)
-            job = replace(JobRecord(**job), id=number, runs=1, image="train")
-            job.served = job.ended_at - job.submitted_at
-            if number > ended:
-                job.state, job.ended_at, job.runs, job.served = JobState.QUEUED, None, 0, 0
-            else:
-                rows[runs].append(run)
-                rows[ledger].append(entry)
-                days += [replace(seen, used=seen.held * 2 // 5)] if seen else []
-            rows[jobs].append(vars(job))
-            noted = {"actor": job.owner, "action": "submit", "subject": f"job {number}"}
-            rows[audit].append(noted | {"at": job.submitted_at, "detail": f"in {job.account}"})
-        with rig.store.write() as transaction:
-            for table, its_rows in rows.items():
-                if its_rows:
-                    transaction.connection.execute(insert(table), its_rows)
-            transaction.gpu_use.save(days)
+        rows = [vars(UserRecord(name=f"u{number}")) for number in range(USERS)]
+        transaction.connection.execute(insert(users), rows)
+    live = int(count * LIVE_SHARE)
+    write_history(rig.store, count - live, queued=live, until=END - 2 * HOUR, audited=True)
 
 
 def pages():
@@ -179,11 +156,11 @@ def measure(clients, path):
         print(f"  {path} was not timed: it answers {min(statuses)}")
 
 
-def main(count=100_000, paths=(), users=("admin", "m0", "u0")):
+def main(count=100_000, paths=(), names=("admin", "m0", "u0")):
     print(f"  {count:,} jobs, {LIVE_SHARE:.0%} of them live; {ACCOUNTS:,} accounts; {NODES} nodes")
     with seeded(count) as rig, listening(create_app(rig.service)) as url:
-        clients = [httpx.Client(base_url=url, trust_env=False, timeout=60) for _ in users]
-        for client, user in zip(clients, users, strict=True):
+        clients = [httpx.Client(base_url=url, trust_env=False, timeout=60) for _ in names]
+        for client, user in zip(clients, names, strict=True):
             client.get(rig.service.sessions.link(token_for(rig.service, user)).path)
         for path in paths or [*pages(), *(each.format(last=count) for each in HARDER)]:
             measure(clients, path)

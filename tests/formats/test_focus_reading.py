@@ -54,9 +54,9 @@ def test_a_bill_is_summed_exactly_by_day(plain):
     assert content([part])[0] == TOTALS
     assert (part.rows, part.first_day, part.until) == (5, date(2026, 3, 2), date(2026, 3, 14))
     assert [(each.tags, each.metered) for each in part.charges] == [
+        ({}, False),
         ({"spot": "true", "team": "b"}, True),
         ({}, True),
-        ({}, False),
     ]
 
 
@@ -94,8 +94,29 @@ def test_so_do_gzip_and_parquet(plain, tmp_path, number):
 def test_how_a_bill_is_cut_into_parts_does_not_matter(plain, monkeypatch):
     whole = content(read(plain))
     monkeypatch.setattr(reading, "_MOST_HELD", 0)
-    assert len(parts := read(plain)) == 5
+    monkeypatch.setattr(reading, "_LARGEST_PART", 0)
+    assert len(parts := read(plain)) > 2
     assert content(parts) == whole
+
+
+def test_a_resource_is_sent_once_however_little_fits_in_memory(tmp_path, monkeypatch):
+    rows = [
+        charge(1, f"2026-{month:02}-{day:02}", {"Name": name}, ResourceId=name)
+        for month in (3, 4)
+        for day in (1, 2, 2)
+        for name in ("a", "a b", "c")
+    ]
+    monkeypatch.setattr(reading, "_MOST_HELD", 1000)
+    sent = [
+        (part.key.period.month, name, [(day.day, cost) for day, cost, _ in costs])
+        for part in read(write_bill(tmp_path / "b.csv", rows))
+        for charges in part.charges
+        for name, costs in charges.resources.items()
+        if charges.tags == {"Name": name}
+    ]
+    assert sorted(sent) == [
+        (m, name, [(1, 1), (2, 2)]) for m in (3, 4) for name in ("a", "a b", "c")
+    ]
 
 
 def test_each_part_fits_a_request(tmp_path):
@@ -170,3 +191,9 @@ def test_parquet_that_cannot_be_read_says_why(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(InvalidError, match=r"fairgpu\[parquet\]"):
         read(tmp_path / "p")
+
+
+def test_a_cost_that_is_spread_evenly_around_its_day_is_another_bill(tmp_path):
+    once = write_bill(tmp_path / "a.csv", [charge(3, "2026-03-02")])
+    spread = write_bill(tmp_path / "b.csv", [charge(1, f"2026-03-0{day}") for day in (1, 2, 3)])
+    assert content(read(once)) != content(read(spread))

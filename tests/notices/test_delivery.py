@@ -11,7 +11,7 @@ from fairgpu.connectors.errors import SourceError
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.notices import Audience, Message
 from fairgpu.model.phrases import verbatim
-from fairgpu.service.notices.delivery import Courier
+from fairgpu.service.notices.delivery import PACE, Courier
 from fairgpu.settings.channels import Smtp
 from fairgpu.settings.file import Settings
 from tests.servers.receivers import Mailboxes
@@ -179,3 +179,14 @@ def test_a_crowd_of_reports_goes_as_one_and_a_deadline_goes_alone(office):
         "idle 299",
         ["ops"],
     )
+
+
+def test_notices_that_wait_for_one_channel_are_each_given_a_turn(office):
+    keys = [str(number) for number in range(8)]
+    with office.store.write() as transaction:
+        for key in keys:
+            message = Message(subject=verbatim(key))
+            transaction.notices.post(key, Audience(account="b"), message, office.now)
+    office.courier.deliver()
+    waits = [office.notice(key).due_at - office.now for key in keys[1:]]
+    assert waits == [PACE * turn for turn in range(1, 8)]

@@ -62,6 +62,18 @@ def live(rig, chance):
     return sizes
 
 
+def assert_same_dearest_jobs(rig, where):
+    """As the database picks them, and as reading every run does."""
+    every, few = rig.show("job", where=where), rig.show("job", where=where, limit=2)
+    dearest = [row for row in every.rows if row.kind == "owned"][:2]
+    picked = [row for row in few.rows if row.kind == "owned"]
+    assert few.total == every.total
+    assert [(r.keys, r.gpu_hours) for r in picked] == [(r.keys, r.gpu_hours) for r in dearest]
+    for part in ("used", "idle", "lost", "spare", "billed", "gpu_hours"):
+        ours, theirs = (sum(float(getattr(r, part)) for r in each.rows) for each in (few, every))
+        assert ours == pytest.approx(theirs, abs=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(len(ZONES)))
 def test_every_grouping_adds_up_to_the_pools_cost_and_the_bills(database, seed):
     chance, zone, first = random.Random(seed), ZONES[seed % len(ZONES)], STARTS[seed % len(STARTS)]
@@ -86,6 +98,13 @@ def test_every_grouping_adds_up_to_the_pools_cost_and_the_bills(database, seed):
             parts = row.used, row.idle, row.lost, row.spare
             assert min(parts) >= 0
             assert row.cost == sum(parts) + row.billed or row.kind in ("unheld", "spare_discount")
+
+        # Idle time that was rolled up in mid-day is spread anew when a scan reports the day again.
+        with rig.store.write() as transaction:
+            transaction.gpu_use.save(transaction.gpu_use.between(0, rig.now))
+        rig.roll_up()
+        for where in ({}, chance.choice([{"account": "lab"}, {"model": "x"}])):
+            assert_same_dearest_jobs(rig, where)
 
         for month in (first.replace(day=1), (first + timedelta(9)).replace(day=1)):
             statement = rig.service.statements.get(month)

@@ -4,6 +4,7 @@ from fairgpu.model.errors import ConflictError, ForbiddenError, InvalidError
 from fairgpu.model.grants import Decision
 from fairgpu.model.units import HOUR
 from fairgpu.model.views import JobSpec
+from fairgpu.service.budgets.grants import MOST_REQUESTS
 from fairgpu.service.reports.deliveries import deliveries
 from fairgpu.store.records import UserRecord
 from tests.service import governing
@@ -239,3 +240,11 @@ def test_a_request_reaches_the_users_of_a_managing_group(rig):
     asked = rig.service.grants.ask(ADA, spec())
     assert told(rig) == [(["gil"], "ada asks for more time for lab/a")]
     assert rig.service.grants.approve(gil, asked.id, YES).in_force
+
+
+def test_one_user_cannot_bury_managers_in_requests(rig):
+    asked = [rig.service.grants.ask(ADA, spec(amount="1 gpu")) for _ in range(MOST_REQUESTS)]
+    with pytest.raises(ConflictError, match="20 requests of yours are waiting"):
+        rig.service.grants.ask(ADA, spec(amount="1 gpu"))
+    rig.service.grants.end(ADA, asked[0].id)
+    assert rig.service.grants.ask(ADA, spec(amount="1 gpu")).state == "requested"

@@ -5,11 +5,13 @@ from decimal import Decimal
 
 import pytest
 
-from fairgpu.model.errors import NotFoundError
+from fairgpu.model.errors import InvalidError, NotFoundError
 from fairgpu.model.nodes import ForeignUse
 from fairgpu.model.observations import TrafficDay
 from fairgpu.model.units import DAY, to_instant
 from fairgpu.service.costs.tariffs import tariff_for
+from tests.formats.focus_bills import charge
+from tests.service.billing import import_rows
 from tests.service.costing import PricedRig
 
 MARCH_30 = to_instant(datetime(2026, 3, 30, tzinfo=UTC))
@@ -223,3 +225,34 @@ def test_zombies_are_priced_by_todays_prices(rig):
     tariff = tariff_for(rig.service.context)
     assert tariff.gpu_hour_by_node == {"n0": 2}
     assert tariff.stored(100 * 2**30, "Standard", None).per_month == 2
+
+
+def test_the_top_of_the_tree_stands_for_the_whole_site(rig):
+    rig.work("1h")
+    assert rig.costs(where={"account": "/"}) == {"lab/a": 1, "unheld": 7}
+    assert rig.service.statements.get(date(2026, 3, 1), "/").total == 8
+
+
+def test_bills_are_grouped_by_any_tag_and_by_month_over_any_span(rig):
+    days = [date(2025, 12, 31), date(2026, 1, 1), date(2026, 12, 31), date(2027, 1, 1)]
+    tags = {"aws:createdBy": "ci", "Cost Center": "7"}
+    period = {"BillingPeriodStart": "2026-01-01T00:00:00Z"}
+    import_rows(rig, [charge(2**n, day, tags, **period) for n, day in enumerate(days)])
+    ever = {"start": date(1970, 1, 1), "end": date(2200, 1, 1)}
+    costs = rig.costs("month,label:aws:createdBy", where={"label:Cost Center": "7"}, **ever)
+    assert costs == {"2025-12 ci": 1, "2026-01 ci": 2, "2026-12 ci": 4, "2027-01 ci": 8}
+
+
+def test_too_large_a_question_is_refused_but_the_dearest_jobs_are_still_found(rig):
+    for hours in range(1, 6):
+        rig.work(f"{hours}h", labels={"n": str(hours)})
+    rig.roll_up()
+    for by in ("job", "resource", "label:n"):
+        with pytest.raises(InvalidError, match="over 4 rows or runs"):
+            rig.show(by, most=4)
+    assert rig.costs("job", most=4, limit=1) == {"5": 5, "others": 10, "unheld": 105}
+    assert rig.costs("job", most=4, where={"label:n": "2"}) == {"2": 2}
+    with pytest.raises(InvalidError, match="at most 10"):
+        rig.show(",".join(f"label:{n}" for n in range(3000)))
+    with pytest.raises(InvalidError, match="control character"):
+        rig.show(where={"user": "a\0"})

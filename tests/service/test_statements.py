@@ -65,3 +65,9 @@ def test_only_an_admin_closes_months_once_they_are_over_and_in_order(rig):
     rig.wait("70d")
     with pytest.raises(ConflictError, match="the next is 2026-04"):
         close(rig, MAY)
+
+
+def test_a_slip_in_the_year_does_not_become_the_first_closed_month(rig):
+    with pytest.raises(ConflictError, match="2016-03 has no costs"):
+        close(rig, date(2016, 3, 1))
+    assert close(rig, MARCH).closed_at

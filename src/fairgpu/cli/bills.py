@@ -12,6 +12,7 @@ from fairgpu.client.bills import BillsClient
 from fairgpu.model.anomalies import Anomaly
 from fairgpu.model.bills import Bill, Change, ImportedBill
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.money import format_money
 from fairgpu.model.units import plural
 
 app = typer.Typer()
@@ -52,7 +53,7 @@ def bills(as_json: AsJson = False) -> None:
         rows = (
             (
                 *(bill.id, bill.provider, bill.billing_account, bill.period),
-                *(f"{cost:,.2f} {bill.currency}" for cost in (bill.billed, bill.effective)),
+                *(format_money(cost, bill.currency) for cost in (bill.billed, bill.effective)),
                 *(bill.imported_at, bill.source),
             )
             for bill in found

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from decimal import Decimal
 from typing import Annotated
 
 import typer
@@ -12,6 +11,7 @@ from fairgpu.cli.output import AsJson, print_json, print_table, say, write_bytes
 from fairgpu.client.costs import CostsClient
 from fairgpu.model.cost_views import CostRow, Costs, RowKind, Statement
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.money import format_money
 
 app = typer.Typer()
 AsCsv = Annotated[bool, Option("--csv", help="Print CSV instead.")]
@@ -21,12 +21,6 @@ _BY = (
     "account (the default), user, model, pipeline, job, pool, service, resource, day, month "
     "or label:NAME. Join several with commas."
 )
-_KINDS = {
-    RowKind.OTHERS: "(all others)",
-    RowKind.UNOWNED: "(no owner)",
-    RowKind.UNHELD: "(nobody held)",
-    RowKind.SPARE_DISCOUNT: "(spare discount)",
-}
 _PARTS = ("used", "idle", "lost", "spare", "billed")
 
 
@@ -108,11 +102,13 @@ def _check_one_format(*chosen: bool) -> None:
 
 def _print_costs(costs: Costs) -> None:
     def line(row: CostRow) -> list[object]:
-        parts = [_money(getattr(row, part)) if getattr(row, part) else None for part in _PARTS]
+        parts = [
+            format_money(getattr(row, part)) if getattr(row, part) else None for part in _PARTS
+        ]
         rates = [row.per_thousand_requests, row.per_million_tokens]
         return [
             *_named(row.kind, costs.by, list(row.keys.values())),
-            *(row.job_name, _hours(row.gpu_hours), *parts, _money(row.cost)),
+            *(row.job_name, _hours(row.gpu_hours), *parts, format_money(row.cost)),
             *(None if rate is None else f"{rate:,.4f}" for rate in rates),
         ]
 
@@ -120,20 +116,26 @@ def _print_costs(costs: Costs) -> None:
     if costs.rows:
         print_table([name.upper() for name in (*costs.by, *figures)], map(line, costs.rows))
     span = f"from {costs.start} through {costs.end - timedelta(days=1)} ({costs.time_zone})"
-    typer.echo(f"Total: {_money(costs.total)} {costs.currency}, {span}")
+    typer.echo(f"Total: {format_money(costs.total, costs.currency)}, {span}")
 
 
 def _print_statement(found: Statement) -> None:
     rows = [
         (
             *_named(line.kind, ["account"], [line.account]),
-            *(line.pool, line.service, line.corrects, _hours(line.gpu_hours), _money(line.amount)),
+            *(
+                line.pool,
+                line.service,
+                line.corrects,
+                _hours(line.gpu_hours),
+                format_money(line.amount),
+            ),
         )
         for line in found.lines
     ]
     if rows:
         print_table(["ACCOUNT", "POOL", "SERVICE", "CORRECTS", "GPU-HOURS", "AMOUNT"], rows)
-    typer.echo(f"Total: {_money(found.total)} {found.currency}")
+    typer.echo(f"Total: {format_money(found.total, found.currency)}")
 
 
 def _named(kind: RowKind, by: Sequence[str], keys: list[str | None]) -> list[str | None]:
@@ -141,12 +143,8 @@ def _named(kind: RowKind, by: Sequence[str], keys: list[str | None]) -> list[str
     if kind is RowKind.OWNED:
         return [key or "-" for key in keys]
     place = keys.index(None) if None in keys else len(by) - 1
-    keys[place] = " ".join(filter(None, [keys[place], _KINDS[kind]]))
+    keys[place] = " ".join(filter(None, [keys[place], kind.caption]))
     return keys
-
-
-def _money(amount: Decimal) -> str:
-    return f"{amount:,.2f}"
 
 
 def _hours(hours: float) -> str | None:

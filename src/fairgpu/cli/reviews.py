@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fairgpu.cli.output import AsJson, plain, print_json, print_table, say
+from fairgpu.model.money import format_money
 from fairgpu.model.reviews import ImpactChange, ImpactRecord
 from fairgpu.model.text import parse_pairs
 
@@ -37,8 +38,8 @@ def show(
             each.account,
             f"{each.gpu_hours:,.0f}",
             "-" if each.budget_gpu_hours is None else f"{each.budget_gpu_hours:,.0f}",
-            *(f"{amount:,.2f}" for amount in (each.cost, each.idle, each.lost)),
-            f"{each.zombies} ({each.zombie_cost:,.2f})" if each.zombies else "0",
+            *map(format_money, (each.cost, each.idle, each.lost)),
+            f"{each.zombies} ({format_money(each.zombie_cost)})" if each.zombies else "0",
         )
         for each in review.accounts
     )

@@ -14,6 +14,7 @@ from fairgpu.cli.output import AsJson, plain, print_json, print_table, say
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.finding_views import view_of
 from fairgpu.model.findings import Basis, Cost, Finding, Platform, Verdict
+from fairgpu.model.money import format_money
 from fairgpu.model.units import plural, wall_clock
 
 app = typer.Typer()
@@ -143,4 +144,4 @@ def _total(findings: Iterable[Finding]) -> str:
 
 def _money(amount: Decimal, costs: list[Cost]) -> str:
     rough = any(cost.basis is Basis.ESTIMATE for cost in costs)
-    return f"{'~' if rough else ''}{amount:,.2f} {costs[0].currency}"
+    return f"{'~' if rough else ''}{format_money(amount, costs[0].currency)}"

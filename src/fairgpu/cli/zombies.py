@@ -11,6 +11,7 @@ from fairgpu.client.zombies import ZombiesClient
 from fairgpu.model.cases import CaseDetail, CaseState, ExemptionSpec, ExemptionView, ScanView
 from fairgpu.model.errors import InvalidError, suggest
 from fairgpu.model.findings import Basis, Cost, Kind
+from fairgpu.model.money import format_money
 
 app = typer.Typer()
 exemptions = typer.Typer(help="Keep cases from being opened, for a time.", no_args_is_help=True)
@@ -238,4 +239,4 @@ def _print_scans(scans: list[ScanView], *, unknowns: bool) -> None:
 
 def _cost(cost: Cost | None) -> str | None:
     about = "~" if cost and cost.basis is Basis.ESTIMATE else ""
-    return f"{about}{cost.per_month:,.2f} {cost.currency}" if cost else None
+    return f"{about}{format_money(cost.per_month, cost.currency)}" if cost else None

@@ -16,6 +16,16 @@ class RowKind(StrEnum):
     SPARE_DISCOUNT = "spare_discount"
     """What spare time would have cost more at the full price."""
 
+    @property
+    def caption(self) -> str:
+        """For a row that has no name."""
+        words = {
+            self.OTHERS: "all others",
+            self.UNHELD: "nobody held",
+            self.SPARE_DISCOUNT: "spare discount",
+        }
+        return f"({words.get(self, 'no owner')})"
+
 
 @dataclass(frozen=True, kw_only=True)
 class CostRow:

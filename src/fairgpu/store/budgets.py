@@ -9,6 +9,7 @@ from fairgpu.model.divisions import BudgetChange, ChangeState, Share
 from fairgpu.model.phrases import Phrase
 from fairgpu.model.reports import Delivery
 from fairgpu.model.units import to_datetime
+from fairgpu.store.expressions import in_branch
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.budgets import budget_history, dated_changes, deliveries
 from fairgpu.store.tables.core import revisions
@@ -49,10 +50,7 @@ class BudgetHistory(Repository):
 
     def within(self, account: str, limit: int | None) -> list[BudgetChange]:
         """Changes to the account and to all below it, the newest first."""
-        prefix = f"{account}/" if account else ""
-        return self._changes(
-            (budget_history.c.account + "/").startswith(prefix, autoescape=True), limit
-        )
+        return self._changes(in_branch(budget_history.c.account, account), limit)
 
     def of(self, accounts: Collection[str]) -> list[BudgetChange]:
         return self._changes(budget_history.c.account.in_(accounts), None)

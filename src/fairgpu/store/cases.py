@@ -10,6 +10,7 @@ from fairgpu.model.cases import CaseState, Event
 from fairgpu.model.findings import Kind
 from fairgpu.model.phrases import Phrase
 from fairgpu.model.text import printable
+from fairgpu.store.expressions import in_branch
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.cases import case_events, cases
 from fairgpu.store.tables.notices import notices
@@ -41,9 +42,7 @@ class EventRecord:
 class Cases(Repository):
     def add(self, case: Case) -> None:
         """Gives the case its id."""
-        key = self._db.execute(insert(cases), _row(case)).inserted_primary_key
-        assert key is not None
-        case.id = key[0]
+        case.id = self._insert(cases, _row(case))
 
     def save(self, case: Case, due_at: int | None) -> None:
         self._db.execute(update(cases).where(cases.c.id == case.id), _row(case, due_at))
@@ -67,9 +66,7 @@ class Cases(Repository):
     def stirring_since(self, start: int, account: str) -> list[Case]:
         """Open, or with a later event, in an account or below it. The empty account is any."""
         stirred = select(case_events.c.case_id).where(case_events.c.at >= start)
-        prefix = f"{account}/" if account else ""
-        below = func.substr(cases.c.account + "/", 1, len(prefix)) == prefix
-        return self._where(_OPEN | cases.c.id.in_(stirred), below)
+        return self._where(_OPEN | cases.c.id.in_(stirred), in_branch(cases.c.account, account))
 
     def subjects(self, check: str) -> list[tuple[Kind, str]]:
         """The kind and resource of each open case that came from a check."""
@@ -93,8 +90,7 @@ class Cases(Repository):
         if only.kinds:
             tests.append(cases.c.kind.in_(only.kinds))
         if only.account:
-            start = func.substr(cases.c.account + "/", 1, len(only.account) + 1)
-            tests.append(start == f"{only.account}/")
+            tests.append(in_branch(cases.c.account, only.account))
         for column, value in ((cases.c.owner, only.owner), (cases.c.namespace, only.namespace)):
             tests += [column == printable(value)] if value else []
         if before is not None:

@@ -1,14 +1,13 @@
 """What accounts asked of a pool, and what they got."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from functools import partial
 
-from sqlalchemy import ColumnElement, case, func, or_, select
+from sqlalchemy import case, func, select
 
+from fairgpu.store.expressions import READY_AT, WIDTH, alive_after, clipped
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.core import jobs, ledger, runs
-
-_WIDTH = jobs.c.gpus * jobs.c.replicas
 
 
 class Demand(Repository):
@@ -17,15 +16,12 @@ class Demand(Repository):
 
         Nobody knows how long a live job needs, so it counts as needing all the time there is.
         """
-        # A job that awaits others asks for nothing until it starts.
-        awaits = func.json_array_length(jobs.c.after) > 0
-        since = case((awaits, jobs.c.started_at), else_=jobs.c.submitted_at)
-        needs = case((jobs.c.ended_at.is_(None), end - since), else_=jobs.c.served)
+        needs = case((jobs.c.ended_at.is_(None), end - READY_AT), else_=jobs.c.served)
         query = (
-            select(jobs.c.account, since, needs, _WIDTH)
-            .where(jobs.c.pool == pool, jobs.c.array_spec.is_(None), since < end, needs > 0)
-            .where(or_(jobs.c.ended_at.is_(None), jobs.c.ended_at > start), _WIDTH > 0)
-            .order_by(since)
+            select(jobs.c.account, READY_AT, needs, WIDTH)
+            .where(jobs.c.pool == pool, jobs.c.array_spec.is_(None), end > READY_AT, needs > 0)
+            .where(alive_after(start), WIDTH > 0)
+            .order_by(READY_AT)
         )
         found = defaultdict(list)
         for account, first, duration, gpus in self._db.execute(query):
@@ -34,10 +30,7 @@ class Demand(Repository):
 
     def delivered(self, pool: str, start: int, end: int) -> Counter[str]:
         """GPU-milliseconds by account, on any claim. Open runs count up to `end`."""
-
-        def within(instant: ColumnElement[Any]) -> ColumnElement[Any]:
-            return case((instant < start, start), (instant > end, end), else_=instant)
-
+        within = partial(clipped, start=start, end=end)
         held = ledger.c.gpus * (within(ledger.c.ended_at) - within(ledger.c.started_at))
         entered = (
             select(ledger.c.account, func.sum(held))
@@ -45,7 +38,7 @@ class Demand(Repository):
             .group_by(ledger.c.account)
         )
         running = (
-            select(jobs.c.account, func.sum(_WIDTH * (end - within(runs.c.claim_since))))
+            select(jobs.c.account, func.sum(WIDTH * (end - within(runs.c.claim_since))))
             .join_from(runs, jobs)
             .where(runs.c.ended_at.is_(None), jobs.c.pool == pool)
             .group_by(jobs.c.account)

@@ -3,13 +3,16 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import or_, select, update
+from sqlalchemy import func, select, update
 
 from fairgpu.model.grants import GrantState
 from fairgpu.policy.transfers import Transfer
+from fairgpu.store.expressions import in_branch
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.budgets import grants
 from fairgpu.store.tables.core import jobs
+
+OPEN = (GrantState.REQUESTED, GrantState.GRANTED)
 
 
 @dataclass(kw_only=True)
@@ -69,9 +72,17 @@ class Grants(Repository):
         if states:
             query = query.where(c.state.in_(states))
         if account:
-            sides = (side + "/" for side in (c.account, c.source))
-            query = query.where(or_(*(s.startswith(f"{account}/", autoescape=True) for s in sides)))
+            query = query.where(in_branch(c.account, account) | in_branch(c.source, account))
         return self._all(GrantRecord, query if before is None else query.where(c.id < before))
+
+    def expired(self, now: int) -> list[GrantRecord]:
+        """Those that are still open, though their end has come."""
+        query = select(grants).where(grants.c.state.in_(OPEN), grants.c.ends_at <= now)
+        return self._all(GrantRecord, query.order_by(grants.c.id))
+
+    def count_requests(self, owner: str) -> int:
+        waiting = grants.c.state == GrantState.REQUESTED, grants.c.owner == owner
+        return self._db.scalar(select(func.count()).where(*waiting)) or 0
 
     def transfers(self, since: int) -> list[Transfer]:
         """The grants of time that last past an instant, whether or not they have begun."""

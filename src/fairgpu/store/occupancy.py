@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Executable, case, func, literal, or_, select
+from sqlalchemy import Executable, func, literal, select
 
+from fairgpu.store.expressions import READY_AT, WIDTH, alive_after
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.core import jobs, ledger, runs
 from fairgpu.store.tables.costs import pool_sizes
 from fairgpu.store.tables.gpu_use import gpu_days
 from fairgpu.store.tables.occupancy import pool_hours, pool_use
 
-_WIDTH = jobs.c.gpus * jobs.c.replicas
 Stretch = tuple[int, int, int]
 """From when, until when, and how many GPUs."""
 
@@ -39,18 +39,16 @@ class Occupancy(Repository):
     def held(self, pool: str, start: int, now: int) -> list[Stretch]:
         entered = select(ledger.c.started_at, ledger.c.ended_at, ledger.c.gpus)
         entered = entered.where(ledger.c.pool == pool, ledger.c.ended_at > start)
-        running = select(runs.c.claim_since, literal(now), _WIDTH).join_from(runs, jobs)
+        running = select(runs.c.claim_since, literal(now), WIDTH).join_from(runs, jobs)
         running = running.where(runs.c.ended_at.is_(None), jobs.c.pool == pool)
         return self._stretches(entered) + self._stretches(running)
 
     def asked(self, pool: str, start: int, now: int) -> list[Stretch]:
-        """Queued or running. A job that awaits others asks for nothing until it starts."""
-        awaits = func.json_array_length(jobs.c.after) > 0
-        since = case((awaits, jobs.c.started_at), else_=jobs.c.submitted_at)
+        """Queued or running."""
         query = (
-            select(since, func.coalesce(jobs.c.ended_at, now), _WIDTH)
+            select(READY_AT, func.coalesce(jobs.c.ended_at, now), WIDTH)
             .where(jobs.c.pool == pool, jobs.c.array_spec.is_(None))
-            .where(or_(jobs.c.ended_at.is_(None), jobs.c.ended_at > start), since.is_not(None))
+            .where(alive_after(start), READY_AT.is_not(None))
         )
         return self._stretches(query)
 

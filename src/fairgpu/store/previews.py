@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, and_, case, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, and_, delete, func, or_, select, update
 
 from fairgpu.model.divisions import Division
 from fairgpu.model.phrases import Phrase
 from fairgpu.model.previews import Comparison, PastJob, PreviewState
+from fairgpu.store.expressions import READY_AT, alive_after
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.core import jobs, runs
 from fairgpu.store.tables.reviews import previews
@@ -69,23 +70,20 @@ class PastJobs(Repository):
 
     def ids(self, start: int) -> range:
         """It covers the jobs that were alive at any time since."""
-        alive = or_(jobs.c.ended_at.is_(None), jobs.c.ended_at > start)
-        query = select(func.min(jobs.c.id), func.max(jobs.c.id)).where(alive)
+        query = select(func.min(jobs.c.id), func.max(jobs.c.id)).where(alive_after(start))
         first, last = self._db.execute(query).one()
         return range(first, last + 1) if first else range(0)
 
     def among(self, ids: range, start: int, end: int) -> list[PastJob]:
         """Those that wanted GPUs in the span, but for any that ended without running."""
         c = jobs.c
-        # A job that awaits others asks for nothing until it starts.
-        ready_at = case((func.json_array_length(c.after) > 0, c.started_at), else_=c.submitted_at)
         held: ColumnElement[int] = c.served + func.coalesce(end - runs.c.started_at, 0)
         stored = (c[name] for name in PastJob._fields[:-3])
         query = (
-            select(*stored, ready_at, c.ended_at, held)
+            select(*stored, READY_AT, c.ended_at, held)
             .outerjoin_from(jobs, runs, and_(runs.c.job == c.id, runs.c.ended_at.is_(None)))
             .where(c.id >= ids.start, c.id < ids.stop, c.array_spec.is_(None), c.gpus > 0)
-            .where(ready_at < end, or_(c.ended_at.is_(None), (c.ended_at > start) & (c.served > 0)))
+            .where(end > READY_AT, or_(c.ended_at.is_(None), (c.ended_at > start) & (c.served > 0)))
             .order_by(c.id)
         )
         return list(map(PastJob._make, self._db.execute(query)))

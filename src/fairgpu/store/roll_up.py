@@ -1,10 +1,10 @@
 """GPU time summed by day and holder, and how far that sum has got."""
 
 import secrets
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date
 from enum import IntEnum
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import groupby
 from operator import itemgetter
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import (
     ColumnElement,
+    Insert,
     Subquery,
     and_,
     delete,
@@ -35,8 +36,7 @@ LEDGER = -1
 """As a source of rows."""
 _TIMES = ("held", "lost", "idle")
 _OWNERS = ("account", "user", "model", "pipeline")
-_DESCRIPTION = ("of_jobs", "spare", "pool", *_OWNERS, "labels")
-_BLANK: tuple[object, ...] = (None, None, None, {})
+_BLANK = (None, None, None, "{}")
 """For what follows the account in a description."""
 _CLEARED_AT_ONCE = 500
 _ENCODE = msgspec.json.Encoder(order="sorted").encode
@@ -59,37 +59,38 @@ class _Grain(IntEnum):
 
 
 class Packed(NamedTuple):
-    """Rows to add. Making them takes a while, so it is done before the transaction."""
+    """Rows to add, in the order of their tables' columns.
 
-    holders: list[dict[str, Any]]
-    held_days: list[dict[str, Any]]
+    Making them takes a while, so it is done before the transaction.
+    """
+
+    holders: set[tuple[object, ...]]
+    held_days: list[tuple[int, ...]]
 
 
 def packed(source: int, holdings: Iterable[Holding]) -> Packed:
-    described: dict[tuple[int, bytes], tuple[object, ...]] = {}
-    times: dict[tuple[int, bytes], dict[date, list[int]]] = defaultdict(dict)
+    times: dict[tuple[date, int, tuple[object, ...]], tuple[int, int, int]] = {}
     for day, holder, spare, held, lost, idle in holdings:
         common, account = (holder.job is not None, spare, holder.pool), holder.account
-        for grain, description in (
-            (_Grain.TOP_ACCOUNT, (*common, account and account.partition("/")[0], *_BLANK)),
-            (_Grain.ACCOUNT, (*common, account, *_BLANK)),
-            (_Grain.LABELS, (*common, *holder[1:6])),
-        ):
-            described[key := (grain, _ENCODE(description))] = description
-            a, b, c = times[key].get(day, (0, 0, 0))
-            times[key][day] = [a + held, b + lost, c + idle]
-    rows = Packed([], [])
-    for (level, text), description in described.items():
-        digest = int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
-        fields = dict(zip(_DESCRIPTION, description, strict=True), grain=int(level), id=digest)
-        by_day = times[level, text]
-        rows.holders.extend(fields | {"month": month} for month in {*map(_number, by_day)})
-        place = {"grain": int(level), "holder": digest, "source": source}
-        rows.held_days.extend(
-            dict(zip(_TIMES, sums, strict=True), month=_number(day), day=day.day, **place)
-            for day, sums in by_day.items()
+        descriptions = (
+            (*common, account and account.partition("/")[0], *_BLANK),
+            (*common, account, *_BLANK),
+            (*common, *holder[1:5], _ENCODE(holder.labels).decode()),
         )
+        for grain, description in enumerate(descriptions, _Grain.TOP_ACCOUNT.value):
+            was = times.get(key := (day, grain, description), (0, 0, 0))
+            times[key] = was[0] + held, was[1] + lost, was[2] + idle
+    rows = Packed(set(), [])
+    for (day, grain, description), sums in times.items():
+        place = _number(day), grain, _digest(description)
+        rows.holders.add((*place, *description))
+        rows.held_days.append((*place, day.day, source, *sums))
     return rows
+
+
+@lru_cache(maxsize=20_000)
+def _digest(description: tuple[object, ...]) -> int:
+    return int.from_bytes(blake2b(_ENCODE(description), digest_size=8).digest(), signed=True)
 
 
 class RollUp(Repository):
@@ -122,12 +123,17 @@ class RollUp(Repository):
         return True
 
     def add(self, rows: Packed) -> None:
-        if rows.holders:
-            self._db.execute(self._inserting(holders).on_conflict_do_nothing(), rows.holders)
-            adding, keys = self._inserting(held_days), held_days.primary_key.columns
-            sums = {name: held_days.c[name] + adding.excluded[name] for name in _TIMES}
-            upsert = adding.on_conflict_do_update(index_elements=keys, set_=sums)
-            self._db.execute(upsert, rows.held_days)
+        self._pour(self._inserting(holders).on_conflict_do_nothing(), list(rows.holders))
+        adding, keys = self._inserting(held_days), held_days.primary_key.columns
+        sums = {name: held_days.c[name] + adding.excluded[name] for name in _TIMES}
+        self._pour(adding.on_conflict_do_update(index_elements=keys, set_=sums), rows.held_days)
+
+    def _pour(self, statement: Insert, rows: Sequence[tuple[object, ...]]) -> None:
+        """Straight to the driver, as SQLAlchemy's work on each row would double the lock's time."""
+        dialect = self._db.dialect
+        positional = type(dialect)(paramstyle="qmark" if dialect.name == "sqlite" else "format")
+        if rows:
+            self._db.exec_driver_sql(str(statement.compile(dialect=positional)), rows)
 
     def mark_stale(self, instants: Iterable[int]) -> None:
         """Call it in the transaction that changes what was observed on these days."""

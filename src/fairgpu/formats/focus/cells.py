@@ -28,7 +28,9 @@ class Costs(Decimals):
     def __init__(self, table: Table, name: str, currency: str) -> None:
         super().__init__(table, name)
         sign = _SIGNS.get(currency, "$" if currency.endswith("D") else currency)
-        self._currency = re.compile(rf"\s*(?:{re.escape(currency)}|{re.escape(sign)})\s*")
+        self._currency = re.compile(
+            rf"(?:(?<!\s)\s+)?(?:{re.escape(currency)}|{re.escape(sign)})\s*"
+        )
         self._has_points = False
 
     def parse(self, text: str) -> Decimal:

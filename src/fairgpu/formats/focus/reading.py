@@ -1,9 +1,14 @@
 """FOCUS files summed by day, in bounded memory, and cut into parts that fit a request."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from datetime import date
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import msgspec
 
@@ -13,9 +18,13 @@ from fairgpu.model.bills import BillKey, BillPart, Charges, DayCost
 from fairgpu.model.errors import InvalidError
 
 # Sizes are rough counts of bytes.
-_MOST_HELD, _LARGEST_PART = 160 * 2**20, 2**19
-_COST, _RESOURCE, _CHARGES, _TAG = 50, 200, 600, 160
-_ENCODE, _DECODE = msgspec.json.Encoder().encode, msgspec.json.Decoder(DayCost).decode_lines
+_MOST_HELD, _LARGEST_PART = 96 * 2**20, 2**19
+_COST, _ENTRY = 50, 350
+_ENCODE = msgspec.json.Encoder().encode
+_KIND = msgspec.json.Decoder(tuple[bool, What]).decode
+_COSTS = msgspec.json.Decoder(list[DayCost]).decode
+_Held = dict[tuple[int, bool, bytes, str], bytearray]
+"""Costs by bill, being metered, `What` and resource. As JSON, they take a sixth of the memory."""
 
 
 def read_bills(files: Mapping[Path, str], currency: str) -> Iterator[BillPart]:
@@ -37,65 +46,62 @@ def read_bills(files: Mapping[Path, str], currency: str) -> Iterator[BillPart]:
         raise InvalidError(f"{', '.join(files.values())}: there are no rows; export it again")
 
 
-@dataclass
-class _Sums:
-    rows: int = 0
-    first_day: date = date.max
-    until: date = date.min
-    costs: dict[tuple[What, bool], dict[str, bytearray]] = field(default_factory=dict)
-    """As lines of JSON, which take a sixth of the memory that Decimals do."""
-
-
 def _parts_of(file: FocusFile, currency: str) -> Iterator[BillPart]:
-    bills: dict[BillKey, _Sums] = {}
-    held = 0
-    for (key, day, metered, ends_in), what, resource, billed, effective in file:
-        sums = bills.get(key) or bills.setdefault(key, _Sums())
-        sums.rows += 1
-        if metered:
-            sums.first_day, sums.until = min(sums.first_day, day), max(sums.until, ends_in)
-        if not (billed or effective):
-            continue
-        if (resources := sums.costs.get((what, metered))) is None:
-            resources = sums.costs[what, metered] = {}
-            held += _size(what)
-        if (costs := resources.get(resource)) is None:
-            costs = resources[resource] = bytearray()
-            held += _RESOURCE + len(resource)
-        costs += _ENCODE((day, billed, effective)) + b"\n"
-        held += _COST
-        if held > _MOST_HELD:
-            yield from _drained(bills, currency)
-            held = 0
-    yield from _drained(bills, currency)
+    """A merge sort: what does not fit in memory waits in temporary files, each in order.
+
+    A file lists all resources for one hour and then for the next, and the server wants each once.
+    """
+    bills: dict[BillKey, tuple[int, BillPart]] = {}
+    held: _Held = defaultdict(bytearray)
+    with ExitStack() as stack:
+        spills, size = [], 0
+        for (key, day, metered, ends_in), what, resource, billed, effective in file:
+            if key not in bills:
+                bills[key] = len(bills), BillPart(key=key, currency=currency)
+            number, bill = bills[key]
+            bill.rows += 1
+            if metered:
+                bill.first_day = min(bill.first_day or date.max, day)
+                bill.until = max(bill.until or date.min, ends_in)
+            if billed or effective:
+                costs = held[number, metered, what, resource]
+                size += _COST if costs else _COST + _ENTRY + len(what) + len(resource)
+                costs += b"," + _ENCODE((day, billed, effective))
+            if size > _MOST_HELD:
+                spills.append(spill := stack.enter_context(TemporaryFile()))
+                spill.writelines(_drained(held))
+                spill.seek(0)
+                size = 0
+        unsent = dict(bills.values())
+        fields = (line.split(b"\t") for line in heapq.merge(*spills, _drained(held)))
+        for number_text, lines in groupby(fields, itemgetter(0)):
+            yield from _cut(unsent.pop(int(number_text)), lines)
+        yield from unsent.values()
 
 
-def _drained(bills: dict[BillKey, _Sums], currency: str) -> Iterator[BillPart]:
-    while bills:
-        key, sums = bills.popitem()
-        part, size = BillPart(key=key, currency=currency, rows=sums.rows), 0
-        if sums.first_day != date.max:
-            part.first_day, part.until = sums.first_day, sums.until
-        for (what, metered), resources in sums.costs.items():
-            charges = None
-            for resource, costs in resources.items():
-                if size > _LARGEST_PART:
-                    yield part
-                    part, size, charges = BillPart(key=key, currency=currency), 0, None
-                if charges is None:
-                    charges = Charges(
-                        service=what.service,
-                        sub_account=what.sub_account,
-                        tags=dict(what.tags),
-                        metered=metered,
-                        resources={},
-                    )
-                    part.charges.append(charges)
-                    size += _size(what)
-                charges.resources[resource] = days = by_day(_DECODE(costs))
-                size += len(resource) + _COST * len(days)
-        yield part
+def _drained(held: _Held) -> list[bytes]:
+    """Lines of bill, kind, resource and costs, in order. JSON has no bare tabs or line ends."""
+    lines = []
+    while held:
+        (number, metered, what, resource), costs = held.popitem()
+        fields = number, _ENCODE(metered), what, _ENCODE(resource), costs
+        lines.append(b"%d\t[%b,%b]\t%b\t%b\n" % fields)
+    lines.sort()
+    return lines
 
 
-def _size(what: What) -> int:
-    return _CHARGES + len(what.service) + sum(len(name + value) + _TAG for name, value in what.tags)
+def _cut(part: BillPart, lines: Iterable[list[bytes]]) -> Iterator[BillPart]:
+    """The part that is given becomes the first."""
+    size, last = 0, b""
+    for (kind, resource), group in groupby(lines, itemgetter(1, 2)):
+        if size > _LARGEST_PART:
+            yield part
+            part, size, last = BillPart(key=part.key, currency=part.currency), 0, b""
+        if kind != last:
+            metered, what = _KIND(kind)
+            part.charges.append(Charges(**what._asdict(), metered=metered, resources={}))
+            size, last = size + _ENTRY + len(kind), kind
+        days = by_day(_COSTS(b"[%b]" % b"".join(line[3] for line in group)[1:]))
+        part.charges[-1].resources[msgspec.json.decode(resource)] = days
+        size += len(resource) + _COST * len(days)
+    yield part

@@ -1,11 +1,13 @@
 """The rows of one FOCUS file, of any version from 1.0 to 1.4."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from decimal import Decimal
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
 
 from fairgpu.formats.focus.cells import AccountIds, Costs, Dates, ShortNames, Tags
 from fairgpu.formats.tables import Column, Layout, Row, Texts, shown
@@ -24,7 +26,9 @@ _LAYOUT = Layout(
     remedy="export the bill in FOCUS, version 1.0 to 1.4, with all its columns",
 )
 _LONGEST_DAY = 25 * HOUR
-_MOST_REMEMBERED = 50_000
+_MOST_REMEMBERED = 2**25
+"""Roughly, in bytes."""
+_ENCODE = msgspec.json.Encoder(order="sorted").encode
 
 
 class When(NamedTuple):
@@ -38,7 +42,7 @@ class When(NamedTuple):
 class What(NamedTuple):
     service: str
     sub_account: str
-    tags: tuple[tuple[str, str], ...]
+    tags: dict[str, str]
 
 
 class FocusFile:
@@ -60,8 +64,8 @@ class FocusFile:
         self._billed = Costs(table, "BilledCost", currency)
         self._effective = Costs(table, "EffectiveCost", currency)
 
-    def __iter__(self) -> Iterator[tuple[When, What, str, Decimal, Decimal]]:
-        """With the resource, and the billed and the effective cost."""
+    def __iter__(self) -> Iterator[tuple[When, bytes, str, Decimal, Decimal]]:
+        """With `What` as JSON, the resource, and the billed and the effective cost."""
         when = _Remembered(
             self._when,
             *(self._provider, self._account, self._currency, self._category, self._class),
@@ -96,9 +100,9 @@ class FocusFile:
         # Some providers end an hour at 59:59.
         return When(bill, day(start), usage and end - start <= _LONGEST_DAY, day(end + 1000))
 
-    def _what(self, row: Row) -> What:
-        tags = tuple(sorted((self._tags.get(row) or {}).items()))
-        return What(self._service.get(row) or "", self._sub_account.get(row) or "", tags)
+    def _what(self, row: Row) -> bytes:
+        names = self._service.get(row) or "", self._sub_account.get(row) or ""
+        return _ENCODE(What(*names, self._tags.get(row) or {}))
 
 
 class _Remembered(Generic[T]):
@@ -107,15 +111,22 @@ class _Remembered(Generic[T]):
     def __init__(self, read: Callable[[Row], T], *columns: Column[Any]) -> None:
         self._read = read
         self._cells = itemgetter(*(each.position for each in columns if each.position is not None))
-        self._known: dict[object, T] = {}
+        self._known: dict[Iterable[str], T] = {}
+        self._size = 0
 
     def of(self, row: Row) -> T:
         cells = self._cells(row.cells)
         if (value := self._known.get(cells)) is None:
-            if len(self._known) >= _MOST_REMEMBERED:
-                self._known.clear()
+            while self._size > _MOST_REMEMBERED:
+                # The newest goes: rows come round in a cycle, and the oldest is the next needed.
+                self._size -= _size(self._known.popitem()[0])
             value = self._known[cells] = self._read(row)
+            self._size += _size(cells)
         return value
+
+
+def _size(cells: Iterable[str]) -> int:
+    return 400 + 2 * sum(map(len, cells))
 
 
 def _is_a_total(row: Row) -> bool:

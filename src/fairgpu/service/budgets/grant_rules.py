@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from fairgpu.model.errors import ConflictError, InvalidError
 from fairgpu.model.grants import GrantState
-from fairgpu.model.names import GROUP
+from fairgpu.model.names import GROUP, in_branch
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import HOUR
-from fairgpu.policy.policy import TOP, Policy, is_below, lineage, parent_of
+from fairgpu.policy.policy import TOP, Policy, lineage, parent_of
 from fairgpu.policy.rules import ROUNDING, PoolRules
 from fairgpu.policy.transfers import Transfer, meeting_point, room_for
 from fairgpu.service.budgets.authority import may_divide
-from fairgpu.store.grants import GrantRecord
+from fairgpu.store.grants import OPEN, GrantRecord
 from fairgpu.store.records import UserRecord
 
 
@@ -50,13 +50,13 @@ class Managers:
 
 
 def may_decide(user: UserRecord, grant: GrantRecord, policy: Policy, now: int) -> bool:
-    waiting = grant.state is GrantState.REQUESTED and now < grant.ends_at
+    waiting = grant.state_at(now) is GrantState.REQUESTED
     return waiting and user.name != grant.owner and may_divide(user, decided_at(grant), policy)
 
 
 def may_end(user: UserRecord, grant: GrantRecord, policy: Policy, now: int) -> bool:
     """Not the source's own manager, whose share that would raise."""
-    if grant.state not in (GrantState.REQUESTED, GrantState.GRANTED) or now >= grant.ends_at:
+    if grant.state_at(now) not in OPEN:
         return False
     granted = grant.state is GrantState.GRANTED
     return user.name == grant.owner or (granted and may_divide(user, decided_at(grant), policy))
@@ -64,7 +64,7 @@ def may_end(user: UserRecord, grant: GrantRecord, policy: Policy, now: int) -> b
 
 def check_time(grant: GrantRecord, rules: PoolRules, others: Iterable[Transfer]) -> None:
     assert grant.source is not None
-    if grant.source == grant.account or is_below(grant.source, grant.account):
+    if in_branch(grant.source, grant.account):
         raise InvalidError(
             phrase(
                 "the time cannot come from {account} itself; name an account above or beside it",
@@ -99,19 +99,17 @@ def check_slice(
         return
     lookback = rules.scheduling.lookback
 
-    def within(path: str) -> bool:
-        return path == domain or is_below(path, domain)
-
     def promised(each: GrantRecord) -> float:
         return each.gpus * min(each.min_runtime or 0, lookback)
 
     alongside = (
         each
         for each in others
-        if each.pool == grant.pool and within(each.account)
+        if each.pool == grant.pool and in_branch(each.account, domain)
         if each.starts_at < grant.binds_until and grant.starts_at < each.binds_until
     )
-    due = sum(gpus for leaf, gpus in rules.entitlements().items() if within(leaf)) * lookback
+    leaves = rules.entitlements().items()
+    due = sum(gpus for leaf, gpus in leaves if in_branch(leaf, domain)) * lookback
     if promised(grant) > (room := due - sum(map(promised, alongside))) + ROUNDING * lookback:
         raise ConflictError(
             phrase(

@@ -23,10 +23,11 @@ from fairgpu.service.budgets.telling import Teller
 from fairgpu.service.budgets.terms import grant_from
 from fairgpu.service.context import Context, page_of, parse_cursor, parse_id
 from fairgpu.store.database import Transaction
-from fairgpu.store.grants import GrantRecord
+from fairgpu.store.grants import OPEN, GrantRecord
 from fairgpu.store.records import UserRecord
 
-_OPEN = (GrantState.REQUESTED, GrantState.GRANTED)
+MOST_REQUESTS = 20
+"""That wait, for one user. Each is a notice to a manager."""
 
 
 class Grants:
@@ -70,6 +71,13 @@ class Grants:
             grant = grant_from(spec, user.name, step.policy, step.now)
             if not (user.admin or step.policy.may_spend(user, grant.account)):
                 raise ForbiddenError(_not_a_member(user.name, grant.account))
+            if step.transaction.grants.count_requests(user.name) >= MOST_REQUESTS:
+                raise ConflictError(
+                    phrase(
+                        "{count} requests of yours are waiting; withdraw one first",
+                        count=MOST_REQUESTS,
+                    )
+                )
             step.transaction.grants.add(grant)
             step.teller(grant).asked()
             return step.view(grant)
@@ -108,7 +116,7 @@ class Grants:
         """Withdraws a request, or ends a grant before its time."""
         with self._step(user) as step:
             grant = step.find(grant_id)
-            _require_state(grant, _OPEN, step.now)
+            _require_state(grant, OPEN, step.now)
             if not grant_rules.may_end(user, grant, step.policy, step.now):
                 if grant.state is GrantState.GRANTED:
                     require_domain(user, grant_rules.decided_at(grant), step.policy)
@@ -128,10 +136,10 @@ class Grants:
         """The scheduler drops a grant of time on the instant. This is for the record and people."""
         server = UserRecord(name=SERVER)
         with self._step(server, writing=False) as step:
-            if not step.expired():
+            if not step.transaction.grants.expired(step.now):
                 return
         with self._step(server) as step:
-            for grant in step.expired():
+            for grant in step.transaction.grants.expired(step.now):
                 if grant.state is GrantState.GRANTED:
                     step.close(grant)
                 else:
@@ -172,9 +180,6 @@ class _Step:
         raise NotFoundError(
             phrase('there is no grant "{id}"; `fairgpu grants --all` lists them', id=grant_id)
         )
-
-    def expired(self) -> list[GrantRecord]:
-        return [each for each in self.transaction.grants.page(_OPEN) if each.ends_at <= self.now]
 
     def request_to_decide(self, grant_id: str) -> GrantRecord:
         grant = self.find(grant_id)

@@ -7,6 +7,7 @@ from fairgpu.model.notices import Audience, JobEvent, Message
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.units import DAY, MINUTE, format_duration
 from fairgpu.service.context import Context
+from fairgpu.service.notices.posting import Notice, post_many
 from fairgpu.service.presenting import runtime, timeout_warning
 from fairgpu.service.reasons import recognised
 from fairgpu.store.records import JobRecord, RunRecord
@@ -23,34 +24,28 @@ class JobNews:
 
     def post(self) -> None:
         now = self._context.clock()
-        if news := self._unposted(now):
-            with self._context.store.write() as transaction:
-                for key, (job, message) in news.items():
-                    audience = Audience(users=[job.owner], account=job.account, personal=True)
-                    transaction.notices.post(key, audience, message, now, now + 2 * NEWS_FOR)
+        post_many(self._context.store, self._news(now).values())
         self._seen_until = now
 
-    def _unposted(self, now: int) -> dict[str, tuple[JobRecord, Message]]:
-        news: dict[str, tuple[JobRecord, Message]] = {}
+    def _news(self, now: int) -> dict[str, Notice]:
+        news: dict[str, Notice] = {}
         with self._context.store.read() as transaction:
             if not (subscribers := transaction.preferences.subscribers()):
                 return news
             since = max(self._seen_until - _OVERLAP, now - NEWS_FOR)
             runs = transaction.preferences.runs_since(since)
             jobs = {job.id: job for job in transaction.jobs.with_tasks({run.job for run in runs})}
-            for run in runs:
-                job = jobs[run.job]
-                wishes = subscribers.get(job.owner)
-                for event, at, occasion in _events(job, run, now):
-                    if (
-                        wishes
-                        and event in wishes.events
-                        and at >= max(wishes.since, now - NEWS_FOR)
-                    ):
-                        # A sweep's tasks would flood the channel, so the first speaks for all.
-                        subject = f"sweep {job.sweep}" if job.sweep else f"job {job.id} {occasion}"
-                        news.setdefault(f"{subject} {event}", (job, _message(event, job, run, now)))
-            return {key: each for key, each in news.items() if not transaction.notices.get(key)}
+        for run in runs:
+            job = jobs[run.job]
+            wishes = subscribers.get(job.owner)
+            audience = Audience(users=[job.owner], account=job.account, personal=True)
+            for event, at, occasion in _events(job, run, now):
+                if wishes and event in wishes.events and at >= max(wishes.since, now - NEWS_FOR):
+                    # A sweep's tasks would flood the channel, so the first speaks for all.
+                    subject = f"sweep {job.sweep}" if job.sweep else f"job {job.id} {occasion}"
+                    key, message = f"{subject} {event}", _message(event, job, run, now)
+                    news.setdefault(key, (key, audience, message, now, now + 2 * NEWS_FOR))
+        return news
 
 
 def _events(job: JobRecord, run: RunRecord, now: int) -> Iterator[tuple[JobEvent, int, int]]:

@@ -4,8 +4,9 @@ from fairgpu.costs.calendar import days
 from fairgpu.formats.charts import Figure, Series, bars, lines
 from fairgpu.formats.documents import render_document
 from fairgpu.model.cost_views import Costs, RowKind
+from fairgpu.model.money import format_money
 from fairgpu.model.reports import WeeklyReport
-from fairgpu.service.reports.summary import money, team_of
+from fairgpu.service.reports.summary import team_of
 
 _MOST_BARS = 30
 
@@ -15,7 +16,7 @@ def render(report: WeeklyReport) -> str:
         "fairgpu.service.reports",
         "weekly.html",
         _charts(report),
-        {"money": money, "team": team_of},
+        {"money": format_money, "team": team_of},
         report=report,
         before=_by_team(report.spend_before),
     )

@@ -12,6 +12,7 @@ from fairgpu.policy.policy import Policy
 from fairgpu.policy.schema import in_pool
 from fairgpu.policy.transfers import overlaid
 from fairgpu.service.context import Context
+from fairgpu.service.notices.posting import post_many
 from fairgpu.service.overview import Overview
 
 WARN_AT = (100, 80)
@@ -46,11 +47,12 @@ class Forecasts:
     def warn_managers(self) -> None:
         """Once for each level and period. Of two levels passed at once, the higher."""
         now = self._context.clock()
-        warnings = [(f, *warning) for f in self.all() for warning in warnings_of(f)]
-        with self._context.store.write() as transaction:
-            for forecast, key, message in warnings:
-                audience, end = Audience(account=forecast.account), to_instant(forecast.period_end)
-                transaction.notices.post(key, audience, message, now, end + DAY)
+        notices = [
+            (key, Audience(account=each.account), message, now, to_instant(each.period_end) + DAY)
+            for each in self.all()
+            for key, message in warnings_of(each)
+        ]
+        post_many(self._context.store, notices)
 
 
 def _forecast(

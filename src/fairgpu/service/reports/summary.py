@@ -1,10 +1,10 @@
 """The weekly report in a few lines."""
 
 from collections.abc import Iterator
-from decimal import Decimal
 
 from fairgpu.model.anomalies import Explanation
 from fairgpu.model.cost_views import CostRow, RowKind
+from fairgpu.model.money import format_money
 from fairgpu.model.notices import Message
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.reports import WeeklyReport
@@ -12,13 +12,8 @@ from fairgpu.model.reports import WeeklyReport
 _MOST_NAMED = 3
 
 
-def money(amount: Decimal, currency: str = "") -> str:
-    return f"{amount:,.2f} {currency}".rstrip()
-
-
 def team_of(row: CostRow) -> str:
-    nobody = {RowKind.UNHELD: "(nobody held)", RowKind.SPARE_DISCOUNT: "(spare discount)"}
-    return row.keys["account"] or nobody.get(row.kind, "(no owner)")
+    return row.keys["account"] or row.kind.caption
 
 
 def summary_of(report: WeeklyReport) -> Message:
@@ -34,11 +29,13 @@ def _spend(report: WeeklyReport) -> Iterator[Phrase]:
     spend = report.spend
     yield phrase(
         "Spend: {total}, after {before} a week earlier.",
-        total=money(spend.total, spend.currency),
-        before=money(report.spend_before.total, spend.currency),
+        total=format_money(spend.total, spend.currency),
+        before=format_money(report.spend_before.total, spend.currency),
     )
     teams = sorted((r for r in spend.rows if r.kind is RowKind.OWNED), key=lambda r: -r.cost)
-    if named := [f"{team_of(row)} {money(row.cost)}" for row in teams[:_MOST_NAMED] if row.cost]:
+    if named := [
+        f"{team_of(row)} {format_money(row.cost)}" for row in teams[:_MOST_NAMED] if row.cost
+    ]:
         yield phrase("The most: {teams}.", teams="; ".join(named))
     if spend.unpriced_pools:
         yield phrase(
@@ -56,7 +53,7 @@ def _zombies(report: WeeklyReport) -> Iterator[Phrase]:
         undone=zombies.undone,
     )
     for saving in zombies.saved:
-        amount = "~" * saving.estimate + money(saving.amount, saving.currency)
+        amount = "~" * saving.estimate + format_money(saving.amount, saving.currency)
         if saving.cash:
             yield phrase("Cash saved: {amount}.", amount=amount)
         else:
@@ -65,7 +62,7 @@ def _zombies(report: WeeklyReport) -> Iterator[Phrase]:
         if case.cost:
             yield phrase(
                 "Still wasting {amount} a month: {resource} (case {id}).",
-                amount=money(case.cost.per_month, case.cost.currency),
+                amount=format_money(case.cost.per_month, case.cost.currency),
                 resource=case.resource,
                 id=case.id,
             )

@@ -97,10 +97,8 @@ class Reports:
     def _post(self, report: WeeklyReport) -> bool:
         key = _key(report.first_day, None if report.complete else report.last_day)
         with self._context.store.write() as transaction:
-            new = transaction.notices.get(key) is None
             message, now = summary_of(report), self._context.clock()
-            transaction.notices.post(key, Audience(board=True), message, now)
-        return new
+            return transaction.notices.post(key, Audience(board=True), message, now)
 
     def _idle_cost(self, job: int, first: date, after: date) -> list[CostRow]:
         by, where = (Dimension.JOB, Dimension.ACCOUNT), {str(Dimension.JOB): str(job)}

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from fairgpu.model.errors import ConflictError, ForbiddenError, InvalidError
-from fairgpu.model.names import account_path
+from fairgpu.model.names import account_path, in_branch
 from fairgpu.model.phrases import phrase
 from fairgpu.model.reviews import AccountReview, ImpactChange, ImpactRecord, Review
 from fairgpu.model.units import to_datetime
-from fairgpu.policy.policy import TOP, Policy, is_below, lineage
+from fairgpu.policy.policy import TOP, Policy, lineage
 from fairgpu.policy.review import ReviewPeriod
 from fairgpu.service.budgets.authority import known_account
 from fairgpu.service.context import Context
@@ -35,7 +35,7 @@ class Reviews:
                 _require_part(user, path if path in known else known_account(path, policy), policy)
             figures, unpriced = figures_of(transaction, policy, path, span, now)
             budgets = accrued(transaction, policy, sizes, span.name, now)
-        below = (each for each in known | figures.keys() if each == path or is_below(each, path))
+        below = (each for each in known | figures.keys() if in_branch(each, path))
         accounts = [
             AccountReview(
                 account=each,

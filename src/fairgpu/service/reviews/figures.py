@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from fairgpu.costs.question import Dimension, Question
-from fairgpu.costs.rows import rows_of
+from fairgpu.costs.rows import PLACES, rows_of
 from fairgpu.model.findings import Kind
 from fairgpu.model.units import HOUR, to_datetime
 from fairgpu.policy.policy import Policy, lineage
@@ -38,8 +38,8 @@ def figures_of(
     sums = tally(transaction, policy, question, now)
     for row in rows_of(sums)[1]:
         for each in map(figures.__getitem__, _above(row.keys[Dimension.ACCOUNT])):
-            each.gpu_hours += row.gpu_hours
-            each.idle_gpu_hours += row.idle_gpu_hours
+            each.gpu_hours = round(each.gpu_hours + row.gpu_hours, PLACES)
+            each.idle_gpu_hours = round(each.idle_gpu_hours + row.idle_gpu_hours, PLACES)
             each.cost += row.cost
             each.idle += row.idle
             each.lost += row.lost

@@ -13,11 +13,10 @@ from fairgpu.policy.review import ReviewPeriod
 from fairgpu.policy.schema import EVERYONE
 from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
+from fairgpu.service.notices.posting import post_many
 from fairgpu.service.reviews.accrual import accrue
 from fairgpu.store.records import UserRecord
 
-_NOTICES_A_COMMIT = 25
-"""The scheduler waits while a commit is being made."""
 _Notice = tuple[str, Audience, Message]
 
 
@@ -69,14 +68,11 @@ class Herald:
             admins = [user.name for user in transaction.users.all() if user.admin]
         teams = {path for c in context.settings.notices.channels.values() for path in c.accounts}
         notices = [
-            (key, audience, message)
+            (key, audience, message, now, period.end)
             for key, audience, message in _notices(policy, period, admins)
             if audience.users or audience.account in teams
         ]
-        for first in range(0, len(notices), _NOTICES_A_COMMIT):
-            with context.store.write() as transaction:
-                for notice in notices[first : first + _NOTICES_A_COMMIT]:
-                    transaction.notices.post(*notice, now, period.end)
+        post_many(context.store, notices)
         self._announced = occasion
 
 
