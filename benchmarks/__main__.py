@@ -8,6 +8,8 @@ from benchmarks.figures import show
 
 BENCHMARKS = (
     "server",
+    "clients",
+    "history",
     "scheduler",
     "kubernetes",
     "failover",

@@ -31,23 +31,33 @@ class Site:
     def __init__(self, folder):
         self.folder, self.data, self.server = folder, folder / "data", None
         self.environment = {**os.environ, "FAIRGPU_URL": "http://127.0.0.1:9"}
-        self.port = "0"
+        self.port, self.log = "0", folder / "server.log"
+        self.command, self.server_environment = FAIRGPU, {"SERVER_SECRET": "hush"}
+        self.files = self.data
+        """The data folder, as this process reaches it."""
         (folder / "policy.yaml").write_text(POLICY)
 
     def serve(self, *options):
-        url_file = self.data / "server.url"
-        url_file.unlink(missing_ok=True)
-        command = [*FAIRGPU, "serve", "--data", self.data, "--port", self.port]
-        with (self.folder / "server.log").open("a") as log:
+        (self.files / "server.url").unlink(missing_ok=True)
+        command = [*self.command, "serve", "--data", self.data, "--port", self.port]
+        with self.log.open("a") as log:
             self.server = subprocess.Popen(
                 [*command, *(options or ["--policy", "policy.yaml"])],
                 cwd=self.folder,
-                env={**os.environ, "SERVER_SECRET": "hush"},
+                env=os.environ | self.server_environment,
                 stderr=log,
             )
-        wait_until(lambda: self.server.poll() or (url_file.exists() and url_file.read_text()))
-        self.url = url_file.read_text().strip()
-        self.port, self.token = self.url.rpartition(":")[2], (self.data / "admin.token").read_text()
+        self.connect()
+
+    def connect(self):
+        def announced():
+            assert not (self.server and self.server.poll()), self.log.read_text()
+            with suppress(FileNotFoundError):
+                return (self.files / "server.url").read_text().strip()
+
+        self.url = wait_until(announced, 90)
+        self.port = self.url.rpartition(":")[2]
+        self.token = (self.files / "admin.token").read_text()
         self.environment |= {"FAIRGPU_URL": self.url, "FAIRGPU_TOKEN": self.token.strip()}
 
     def kill(self):
@@ -85,10 +95,15 @@ class Site:
     def close(self):
         if self.server:
             self.kill()
+        for process in self.job_processes():
+            with suppress(psutil.Error):
+                process.kill()
+
+    def job_processes(self):
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if process.environ().get("FAIRGPU_STOP_FILE", "").startswith(str(self.data)):
-                    process.kill()
+                    yield process
 
 
 @pytest.fixture
@@ -105,4 +120,4 @@ def machine():
 def site(machine):
     machine.serve()
     yield machine
-    assert "Traceback" not in (machine.folder / "server.log").read_text()
+    assert "Traceback" not in machine.log.read_text()

@@ -20,6 +20,12 @@ from tests.servers.kubernetes import free_ports
 from tests.waiting import wait_until
 
 TOKEN = "0123456789abcdef" * 2 + "-admin"
+# The GPU time of each run, by its own record and by the ledger.
+HELD = """
+    SELECT job, number, gpus * replicas * (runs.ended_at - runs.started_at)
+    FROM runs JOIN jobs ON job = id WHERE runs.ended_at > runs.started_at
+"""
+ENTERED = "SELECT job, run, sum(gpus * (ended_at - started_at)) FROM ledger GROUP BY 1, 2"
 
 
 class Server:
@@ -76,13 +82,7 @@ class Fleet:
         return Counter(dict(self.query("SELECT state, count(*) FROM jobs GROUP BY state")))
 
     def held_and_entered(self) -> tuple[list[tuple], list[tuple]]:
-        """The GPU time of each run, by its own record and by the ledger."""
-        held = """
-            SELECT job, number, gpus * replicas * (runs.ended_at - runs.started_at)
-            FROM runs JOIN jobs ON job = id WHERE runs.ended_at > runs.started_at
-        """
-        entered = "SELECT job, run, sum(gpus * (ended_at - started_at)) FROM ledger GROUP BY 1, 2"
-        return sorted(self.query(held)), sorted(self.query(entered))
+        return sorted(self.query(HELD)), sorted(self.query(ENTERED))
 
     def close(self) -> None:
         for server in self.servers:

@@ -83,10 +83,10 @@ class PostgresServer:
             )
         wait_until(self._answers, 60)
 
-    def stop(self) -> None:
-        """Every session is cut off."""
+    def stop(self, *, immediate: bool = False) -> None:
+        """Every session is cut off. An immediate stop is a crash, which the next start mends."""
         if self._process:
-            self._process.send_signal(signal.SIGINT)
+            self._process.send_signal(signal.SIGQUIT if immediate else signal.SIGINT)
             self._process.wait()
 
     def _initialise(self) -> None:

@@ -29,6 +29,11 @@ def wall_clock() -> int:
     return time.time_ns() // 1_000_000
 
 
+def day_of(instant: int) -> int:
+    """The start of its day in UTC."""
+    return instant - instant % DAY
+
+
 def to_datetime(instant: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=instant)
 

@@ -98,8 +98,10 @@ def release_lost(context: Context, since: int) -> None:
     with context.store.read() as transaction:
         live = transaction.shells.live()
         patience = context.policies.current(transaction).file.shells.lost_after
+    now = context.clock()
+    since = since if since <= now else 0  # The clock has been set back.
     for shell in live:
-        if context.clock() - max(shell.heard_at, since) > patience:
+        if now - max(shell.heard_at, since) > patience:
             cause = f"the shell's terminal was not heard from for {format_duration(patience)}"
             _release(context, shell.job, cause)
 

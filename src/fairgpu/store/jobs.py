@@ -4,7 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from sqlalchemy import Text, bindparam, cast, delete, func, insert, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Text,
+    bindparam,
+    cast,
+    delete,
+    func,
+    insert,
+    or_,
+    select,
+    update,
+)
 
 from fairgpu.model.jobs import JobState
 from fairgpu.store.records import JobRecord
@@ -88,9 +99,8 @@ class Jobs(Repository):
 
     def live_count(self, owner: str) -> int:
         """A sweep counts as its tasks."""
-        # As a test of its own, the owner would lead SQLite through all that owner's past jobs.
-        theirs = func.count().filter(jobs.c.owner == owner, jobs.c.array_spec.is_(None))
-        return self._db.scalar(select(theirs).where(LIVE)) or 0
+        query = select(func.count()).where(LIVE, _owned_by(owner), jobs.c.array_spec.is_(None))
+        return self._db.scalar(query) or 0
 
     def live_counts(self) -> list[tuple[str, str, int]]:
         """By account and pool."""
@@ -102,7 +112,9 @@ class Jobs(Repository):
         """The newest first."""
         query = select(jobs).where(jobs.c.sweep == only.sweep)
         if only.states:
-            query = query.where(jobs.c.state.in_(only.states))
+            in_state = jobs.c.state.in_(only.states)
+            ended = any(state.ended for state in only.states)
+            query = query.where(in_state if ended else _among_the_few(in_state))
         if only.account:
             # LIKE would not do: in SQLite it ignores letter case.
             start = func.substr(jobs.c.account + "/", 1, len(only.account) + 1)
@@ -121,7 +133,8 @@ class Jobs(Repository):
     def running_or_failed(self, owner: str, failed_since: int) -> list[JobRecord]:
         """The newest first, and no more than anyone would read."""
         failed = (jobs.c.state == JobState.FAILED) & (jobs.c.ended_at >= failed_since)
-        query = select(jobs).where(jobs.c.owner == owner, jobs.c.array_spec.is_(None))
+        query = select(jobs).where(_owned_by(owner), jobs.c.array_spec.is_(None))
+        query = query.where(_among_the_few(LIVE | (jobs.c.ended_at >= failed_since)))
         query = query.where((jobs.c.state == JobState.RUNNING) | failed)
         return self._all(JobRecord, query.order_by(jobs.c.id.desc()).limit(1000))
 
@@ -173,6 +186,16 @@ class Jobs(Repository):
     def _amend(self, job: int, **values: object) -> None:
         family = or_(jobs.c.id == job, jobs.c.sweep == job)
         self._db.execute(update(jobs).where(family, LIVE).values(values))
+
+
+def _among_the_few(test: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Has the database begin with this test. SQLite would rather walk all jobs in order of id."""
+    return jobs.c.id.in_(select(jobs.c.id).where(test).correlate(None))
+
+
+def _owned_by(owner: str) -> ColumnElement[bool]:
+    """Written so that it cannot use the index, which leads through all the owner's past jobs."""
+    return jobs.c.owner + "" == owner
 
 
 def _new_row(job: JobRecord) -> dict[str, object]:

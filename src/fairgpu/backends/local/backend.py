@@ -4,7 +4,6 @@ import logging
 import os
 import socket
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
+from fairgpu.backends.forgotten import Forgotten
 from fairgpu.backends.local.cards import Cards
 from fairgpu.backends.local.endings import as_report, end_of
 from fairgpu.backends.local.environment import plan_for
@@ -30,8 +30,6 @@ from fairgpu.model.units import SECOND, plural, wall_clock
 log = logging.getLogger(__name__)
 
 _MIB = 2**20
-_REMEMBERED = 10_000
-"""How many forgotten runs are still told from new ones, for calls that were already on the way."""
 
 
 class _Placed(NamedTuple):
@@ -71,7 +69,7 @@ class LocalBackend:
         self._lock = threading.Lock()
         self._closed = False
         self._followed: set[RunId] = set()
-        self._forgotten: OrderedDict[RunId, None] = OrderedDict()
+        self._forgotten = Forgotten()
         self._hold_cards_of_survivors()
         self._cards.keep_surveying(partial(self._report, NodesChanged(pool)))
 
@@ -122,9 +120,7 @@ class LocalBackend:
         if self._layout.folder(run).is_alive():
             return
         with self._lock:
-            self._forgotten[run] = None
-            if len(self._forgotten) > _REMEMBERED:
-                self._forgotten.popitem(last=False)
+            self._forgotten.add(run)
         self._layout.remove(run)
 
     def read_log(self, job: int, offset: int, limit: int) -> bytes:

@@ -119,6 +119,7 @@ jobs = Table(
     Column("exit_code", Integer),
     Index(None, "state"),
     Index(None, "sweep", "id"),
+    Index(None, "owner", "sweep", "id"),
     Index(None, "ended_at"),
     Index(
         None, "pool", "account", "preemptions", sqlite_where=PREEMPTED, postgresql_where=PREEMPTED

@@ -15,6 +15,7 @@ class Output:
     def __init__(self, log: str, largest: int, tail: int) -> None:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._overflow = Overflow(os.fstat(self._log).st_size, largest, tail)
+        self._lost = 0
         self.source, self.sink = os.pipe()
         os.set_blocking(self.source, False)
 
@@ -36,5 +37,11 @@ class Output:
 
     def _append(self, data: bytes) -> None:
         # A full disk costs the job its output, not its life.
+        self._lost += len(data)
         with suppress(OSError):
-            os.write(self._log, data)
+            if earlier := self._lost - len(data):
+                note = f"\nfairgpu: {earlier:,} bytes of output were lost, as the disk was full\n"
+                if os.write(self._log, note.encode()) < len(note):
+                    return
+                self._lost = len(data)
+            self._lost -= os.write(self._log, data)
