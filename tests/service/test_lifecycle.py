@@ -8,7 +8,9 @@ from fairgpu.backends.protocol import Deferred, Exited, Interruption, Lost, Node
 from fairgpu.model.jobs import RunId
 from fairgpu.model.nodes import ForeignUse
 from fairgpu.model.units import HOUR, MINUTE
+from fairgpu.model.views import JobSpec
 from fairgpu.store.jobs import JobFilter
+from fairgpu.store.records import UserRecord
 from tests.service.rig import POLICY
 from tests.waiting import wait_until
 
@@ -71,6 +73,57 @@ def test_retries_are_counted_apart_from_preemptions(rig):
     rig.exit(job, 4)
     ended = rig.job(job)
     assert (ended.state, ended.exit_code, ended.failures, ended.preemptions) == ("failed", 4, 2, 1)
+
+
+def test_later_retries_wait_longer_and_longer_even_across_a_restart(rig):
+    job = rig.submit(retries=9)
+    rig.exit(job, 1)
+    for pause in (10, 20, 40, 80, 160, 300, 300):
+        rig.exit(job, 1)
+        rig.wait(f"{pause - 1}s")
+        if pause == 20:
+            rig.restart()
+        assert "exited with code 1" in rig.why(job).summary
+        rig.wait("1s")
+        assert rig.state(job) == "running"
+
+
+def test_a_disabled_users_jobs_fail_without_preempting_anyone(rig):
+    eve = UserRecord(name="eve", admin=True)
+    with rig.store.write() as transaction:
+        transaction.users.add(eve)
+    spec = JobSpec(command=["train"], account="b", gpus=8)
+    running, queued = (rig.service.jobs.submit(eve, spec).id for _ in range(2))
+    rig.settle()
+    rig.service.users.change(rig.admin, "eve", None, None, True)
+    assert (rig.state(running), rig.state(queued)) == ("running", "failed")
+    assert (rig.job(queued).runs, rig.job(queued).reason) == (0, "user eve is disabled")
+
+
+@pytest.mark.parametrize("change", ["apply", "undrain"])
+def test_a_hold_outlasts_a_change_that_does_not_touch_it(rig, change):
+    rig.submit("b", gpus=6, min_runtime="8h")
+    rig.wait("4h")
+    holder = rig.submit(gpus=8)
+    too_long = rig.submit("b", gpus=2, min_runtime="8h", resumable=False)
+    promised = rig.why(holder).starts_by
+    if change == "apply":
+        rig.service.governance.apply(rig.admin, POLICY.replace("[bo]", "[bo, bea]"))
+    else:
+        rig.service.governance.drain(rig.admin, "n0", None, undo=True)
+    assert promised is not None
+    assert (rig.state(too_long), rig.why(holder).starts_by) == ("queued", promised)
+
+
+def test_a_hold_goes_with_the_budget_that_it_stood_on(rig):
+    rig.submit(gpus=6, min_runtime="8h")
+    rig.wait("4h")
+    rig.submit("b", gpus=8)
+    too_long = rig.submit(gpus=2, min_runtime="8h", resumable=False)
+    assert rig.state(too_long) == "queued"
+    rig.service.governance.apply(rig.admin, POLICY.replace("b: {budget: 50%, ", "b: {"))
+    rig.settle()
+    assert rig.state(too_long) == "running"
 
 
 def test_the_timeout_counts_all_runs_warns_first_and_can_be_extended(rig):
@@ -192,6 +245,28 @@ class TestRestart:
 
         rig.restart(meanwhile)
         assert (rig.job(job).exit_code, rig.job(job).runtime_seconds) == (7, 3600)
+
+    def test_time_after_such_an_exit_is_not_charged_nor_counted_against_a_limit(self, rig):
+        limited = POLICY.replace("b: {budget: 50%", "b: {budget: 50%, limit: 4 gpu-hours")
+        rig.service.governance.apply(rig.admin, limited)
+        job = rig.submit("b")
+
+        def meanwhile():
+            rig.site.ends[rig.run_of(job)] = Exited(rig.run_of(job), rig.now + HOUR, 0)
+            rig.now += 5 * HOUR
+
+        rig.restart(meanwhile)
+        rig.wait("10s")
+        assert rig.job(job).runtime_seconds == 3600
+        assert rig.job(rig.submit("b")).claim == "funded"
+
+    def test_a_run_that_outlived_the_server_and_its_limit_becomes_spare(self, rig):
+        limited = POLICY.replace("b: {budget: 50%", "b: {budget: 50%, limit: 4 gpu-hours")
+        rig.service.governance.apply(rig.admin, limited)
+        job = rig.submit("b")
+        rig.restart(lambda: setattr(rig, "now", rig.now + 5 * HOUR))
+        rig.wait("10s")
+        assert rig.job(job).claim == "spare"
 
     def test_standings_and_limits_come_back_from_the_ledger(self, rig):
         rig.exit((rig.submit(gpus=4), rig.wait("5h"))[0])

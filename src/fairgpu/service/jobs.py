@@ -7,33 +7,31 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from fairgpu.backends.kubernetes.manifests import CHECKPOINT_VOLUME, keeps_checkpoints
 from fairgpu.backends.sagemaker.logs import TrainingLogs
 from fairgpu.model import views
-from fairgpu.model.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
-from fairgpu.model.jobs import MOST, Claim, JobState
+from fairgpu.model.errors import ConflictError, InvalidError, NotFoundError
+from fairgpu.model.jobs import MOST, JobState
+from fairgpu.model.names import SERVER
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.shells import SHELL_LABEL
-from fairgpu.model.training import Training
 from fairgpu.model.units import LONGEST_DURATION, format_duration, plural
 from fairgpu.policy.policy import Policy
-from fairgpu.scheduling.feasibility import EmptyPool
 from fairgpu.service import access, submission, training
 from fairgpu.service.arrays import ArraySpec
 from fairgpu.service.backlog import Backlog
 from fairgpu.service.budgets.slices import fit_slice
 from fairgpu.service.context import Context, check_text, page_of, parse_cursor, parse_id
-from fairgpu.service.engine.workload import request_for
+from fairgpu.service.feasibility import Feasibility
 from fairgpu.service.listing import checked_filter
-from fairgpu.service.pools import empty_pool, no_nodes
 from fairgpu.service.presenting import job_view, run_view
-from fairgpu.service.why.explaining import STATES, explain, why_never
+from fairgpu.service.receipts import receipt
+from fairgpu.service.why.explaining import STATES, explain
 from fairgpu.store.database import Transaction
 from fairgpu.store.jobs import JobFilter
 from fairgpu.store.records import JobRecord, UserRecord
 
 LOG_CHUNK = 2**20
-_SERVER = UserRecord(name="fairgpu")
+_SERVER, _DEFAULTS = UserRecord(name=SERVER), views.JobSpec()
 
 
 class LogPart(NamedTuple):
@@ -45,7 +43,7 @@ class LogPart(NamedTuple):
 class Jobs:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._empty_pools: dict[str, tuple[Policy, object, EmptyPool]] = {}
+        self._feasibility = Feasibility(context.loop)
         self._training_logs = TrainingLogs()
         self._backlog = Backlog()
 
@@ -91,9 +89,8 @@ class Jobs:
         access.unix_user_for(user, in_container=job.image is not None)
         on_sagemaker = job.pool in policy.sagemaker_pools
         request = training.training_from(spec, user, job, policy) if on_sagemaker else None
-        empty = self._empty_pool(job.pool, policy)
-        if not (claim := empty.best_claim(request_for(job))):
-            job.reason = f"this job can never run: {why_never(job, policy, empty)}"
+        if not (claim := self._feasibility.best_claim(job, policy)):
+            job.reason = f"this job can never run: {self._feasibility.why_never(job, policy)}"
             if not keep_impossible:
                 raise InvalidError(job.reason)
         job.after = [_awaitable(transaction, other) for other in dict.fromkeys(spec.after)]
@@ -108,21 +105,16 @@ class Jobs:
             transaction.jobs.add_tasks(job, indexes)
         if also:
             also(transaction, job)
-        self._record(
-            transaction,
-            user,
-            job,
-            "submit",
-            f"{plural(job.shape.width, 'GPU')} in {job.account}",
-        )
+        size = plural(job.shape.width, "GPU")
+        self._record(transaction, user, job, "submit", f"{size} in {job.account}")
         tasks = transaction.jobs.task_totals([job.id])[job.id] if indexes else None
         view = job_view(job, None, tasks, job.submitted_at, private=True)
-        return replace(view, notice=claim and _terms(job, claim) + _caveat(job, policy, request))
+        return replace(view, notice=claim and receipt(job, claim, policy, request))
 
     def obstacle(self, job: JobRecord, policy: Policy) -> str | None:
         """Why a queued job can never run under this policy, if so."""
-        empty = self._empty_pool(job.pool, policy)
-        return None if empty.best_claim(request_for(job)) else why_never(job, policy, empty)
+        feasible = self._feasibility.best_claim(job, policy)
+        return None if feasible else self._feasibility.why_never(job, policy)
 
     def get(self, user: UserRecord, job_id: str) -> views.Job:
         with self._context.store.read() as transaction:
@@ -260,20 +252,6 @@ class Jobs:
             for j in jobs
         ]
 
-    def _empty_pool(self, pool: str, policy: Policy) -> EmptyPool:
-        backend = self._context.loop.engine.backends.get(pool)
-        if backend is None:
-            raise ConflictError(f"pool {pool} is still being set up; try again in a moment")
-        nodes, cached = backend.nodes(), self._empty_pools.get(pool)
-        if not nodes and backend.outage:
-            raise UnavailableError(f"pool {pool} takes no job yet: {backend.outage}")
-        if not nodes:
-            raise ConflictError(no_nodes(pool))
-        made_of = nodes, self._context.loop.engine.transfers
-        if cached is None or cached[0] is not policy or cached[1] != made_of:
-            cached = self._empty_pools[pool] = policy, made_of, empty_pool(policy, pool, *made_of)
-        return cached[2]
-
 
 def find_job(transaction: Transaction, job_id: str) -> JobRecord:
     number = parse_id(job_id)
@@ -304,36 +282,10 @@ def _awaitable(transaction: Transaction, job_id: str) -> int:
 
 
 def _digest(spec: views.JobSpec) -> str:
-    """The environment is left out: it differs from shell to shell, and may hold secrets."""
-    fields = vars(spec) | {"environment": None}
-    if spec.training_job is None:
-        del fields["training_job"]
+    """The environment is left out: it differs from shell to shell, and may hold secrets.
+
+    So are defaults, or a version with a new field would take a repeated request for another.
+    """
+    stated = vars(replace(spec, environment={})).items()
+    fields = {name: value for name, value in stated if value != getattr(_DEFAULTS, name)}
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
-
-
-def _caveat(job: JobRecord, policy: Policy, request: Training | None) -> str:
-    if request:
-        kept = request.checkpoints or "CheckpointConfig" in request.request or not job.resumable
-        return "" if kept else " The request has no CheckpointConfig, so each run starts afresh."
-    if job.image and job.resumable and not keeps_checkpoints(policy.pod_template(job.account)):
-        lack = f'the policy\'s pod_template has no volume named "{CHECKPOINT_VOLUME}"'
-        return f" Its checkpoints will not outlive a run, because {lack}."
-    return ""
-
-
-def _terms(job: JobRecord, claim: Claim) -> str:
-    slice_ = format_duration(job.min_runtime)
-    if claim is Claim.GUARANTEED:
-        protection = (
-            f"Within the quota, no other account can preempt it, and nothing can for {slice_}"
-        )
-        protection = (
-            protection if job.min_runtime else "Within the quota, no other account can preempt it"
-        )
-    elif claim is Claim.FUNDED:
-        protection = f"Each funded run is protected for {slice_}"
-    else:
-        protection = "It runs on spare GPUs, and may be preempted at any time"
-    after = "it is queued again" if job.resumable else "it fails"
-    timeout = f"It times out after {format_duration(job.timeout)} of running"
-    return f"{protection}. If preempted, {after}. {timeout}."
