@@ -21,7 +21,7 @@ class History(NamedTuple):
     """What one repository has, or why that is not known."""
 
     commits: Sequence[Commit] = ()
-    trouble: str | None = None
+    problem: str | None = None
 
 
 def is_mapped(repository: Repository, anomaly: Anomaly) -> bool:
@@ -41,12 +41,12 @@ def explained(
     )
     commits = [c for h in histories for c in h.commits if start - window <= to_instant(c.at) < end]
     commits.sort(key=lambda commit: commit.at, reverse=True)
-    trouble = next((each.trouble for each in histories if each.trouble), None)
+    problem = next((each.problem for each in histories if each.problem), None)
     if commits:
-        verdict, trouble = Explanation.EXPLAINED, None
+        verdict, problem = Explanation.EXPLAINED, None
     else:
-        verdict = Explanation.UNKNOWN if trouble or not histories else Explanation.UNEXPLAINED
-    return replace(anomaly, explanation=verdict, trouble=trouble, commits=commits[:_MOST_COMMITS])
+        verdict = Explanation.UNKNOWN if problem or not histories else Explanation.UNEXPLAINED
+    return replace(anomaly, explanation=verdict, problem=problem, commits=commits[:_MOST_COMMITS])
 
 
 def as_finding(anomaly: Anomaly, spend: dict[date, float], calendar: Calendar) -> Finding:

@@ -50,7 +50,7 @@ class Anomaly:
     """Like `spend`, the mean of those days."""
     currency: str
     explanation: Explanation
-    trouble: str | None = None
+    problem: str | None = None
     """Why a repository could not be read."""
     commits: list[Commit] = field(default_factory=list)
     """The latest first."""
@@ -70,6 +70,6 @@ class Anomaly:
             )
         if self.explanation is Explanation.UNEXPLAINED:
             return phrase("No commit or tag explains it.")
-        if self.trouble:
-            return phrase("Its changes are not known: {trouble}", trouble=self.trouble)
+        if self.problem:
+            return phrase("Its changes are not known: {trouble}", trouble=self.problem)
         return phrase("No git repository is mapped to it.")

@@ -28,7 +28,7 @@ class TagNames(Section):
 
     account: list[str] = ["fairgpu.io/account", "account", "fairgpu.io/team", "team"]
     model: list[str] = ["fairgpu.io/model", "model"]
-    pipeline: list[str] = ["pipeline"]
+    pipeline: list[str] = ["fairgpu.io/pipeline", "pipeline"]
     user: list[str] = ["fairgpu.io/owner", "owner"]
 
 

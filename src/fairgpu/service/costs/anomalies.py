@@ -117,7 +117,7 @@ class _Review:
         """What git once said stands, though a late push may still explain an open case."""
         settled = earlier and earlier.anomaly.explanation is not Explanation.UNKNOWN
         if earlier:
-            kept = ("explanation", "trouble", "commits", "case")
+            kept = ("explanation", "problem", "commits", "case")
             anomaly = replace(anomaly, **{name: getattr(earlier.anomaly, name) for name in kept})
             if settled and not earlier.case_ends_at:
                 return anomaly
@@ -131,7 +131,7 @@ class _Review:
         try:
             return History(commits_since(self._context.settings.repositories[number], since))
         except SourceError as error:
-            return History(trouble=str(error))
+            return History(problem=str(error))
 
     def _keep(self, anomaly: Anomaly, earlier: AnomalyRecord | None) -> None:
         record = AnomalyRecord(
