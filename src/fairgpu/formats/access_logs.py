@@ -34,7 +34,9 @@ _NGINX_CHATTER = re.compile(r"(?:^|\s)(?:[IWEF]\d{4}|\d{4}/\d\d/\d\d) \d\d:\d\d:
 _TARGET = re.compile(r"[A-Z-]+ (?:\w+://([^/ ]*?)(?::\d+)?(?=[/? ]))?(/[^? ]*)?")
 _COMMON_TIME = re.compile(r"(\d\d)/(\w{3})/(\d{4}):(\d\d:\d\d):\d\d ([+-]\d{4})")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-_GATEWAY_CLF = re.compile(r"\[(?P<requestTime>[^\]]{26})\] ?\S+ (?P<routeKey>(?:\S+ )?[/$]\S*)")
+_GATEWAY_CLF = re.compile(
+    r"\[(?P<requestTime>[^\]]{26})\] ?\S{1,32} (?P<routeKey>(?:\S{1,32} )?[/$]\S*)"
+)
 _GATEWAY_VARIABLES = ("requestTime", "requestTimeEpoch", "domainName", "userAgent", *PATH_VARIABLES)
 
 

@@ -20,7 +20,7 @@ class Request(NamedTuple):
 
 _S3 = re.compile(
     r"\S+ (?P<bucket>\S+) \[(?P<hour>\S+):(?P<minute>\d\d):(?P<second>\d\d) (?P<zone>[+-]\d{4})\] "
-    r"\S+ .+? \S+ (?P<operation>[A-Z][A-Z0-9]*\.[\w.]+) (?P<key>\S+) "
+    r"\S+ .{1,2048}? \S+ (?P<operation>[A-Z][A-Z0-9]*\.[\w.]+) (?P<key>\S+) "
     r'(?:-|".*?") (?P<status>\d{3}|-) '
 )
 _S3_READS = re.compile(r"\w+\.((GET|HEAD)\.OBJECT|COPY\.\w+_GET|POST\.(SELECT|RESTORE)\w*)")

@@ -10,6 +10,7 @@ from fairgpu.model.units import DAY, HOUR, to_instant
 EXPIRES_FORM = r"\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d))?"
 EXPIRES_REMEDY = "write it like 2030-06-30 or 2030-06-30T18:00:00Z"
 _WESTERNMOST = 12 * HOUR
+_FIRST, _LAST = (to_instant(datetime(*day, tzinfo=UTC)) for day in ((1, 1, 1), (9999, 12, 31)))
 
 
 def parse_expiry(text: str) -> int:
@@ -17,7 +18,7 @@ def parse_expiry(text: str) -> int:
     if re.fullmatch(EXPIRES_FORM, text):
         with suppress(ValueError):
             moment = datetime.fromisoformat(text)
-            if moment.tzinfo:
-                return to_instant(moment)
-            return to_instant(moment.replace(tzinfo=UTC)) + DAY + _WESTERNMOST
+            if not moment.tzinfo:
+                return min(_LAST, to_instant(moment.replace(tzinfo=UTC)) + DAY + _WESTERNMOST)
+            return max(_FIRST, min(_LAST, to_instant(moment)))
     raise InvalidError(f'"{text}" is not a date, or a time with its zone; {EXPIRES_REMEDY}')

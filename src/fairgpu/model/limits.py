@@ -14,6 +14,7 @@ FAILED_SIGN_INS_A_MINUTE = 300
 
 MOST_LIVE_JOBS = 100_000
 MOST_TASKS = 10_000
+MOST_AFFINITY_TERMS = 1000
 
 LARGEST_LOG = GIB
 LOG_TAIL = MIB
@@ -26,6 +27,11 @@ DEEPEST_ACCOUNT = 32
 
 MOST_GROWTH = 500
 ALWAYS_UNPACKED = 32 * MIB
+LEAST_LINE = 32
+"""A shorter line counts as this long, since the time goes by lines and not by bytes."""
+MOST_COLUMNS = 20_000
+"""A spreadsheet may pad each row to its own 16,384."""
+MOST_TRACE_TASKS = 2_000_000
 LONGEST_TABLE_LINE = 4 * MIB
 LONGEST_LOG_LINE = 128 * KIB
 UNPACKS_TOO_FAR = f"it unpacks to over {MOST_GROWTH} times its size; save it without compression"

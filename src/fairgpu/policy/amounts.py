@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
 from enum import StrEnum
 
 from fairgpu.model.errors import InvalidError
@@ -67,4 +68,5 @@ class Amount:
         return self.number if self.unit is Unit.GPUS else self.number * HOUR / period.mean_length
 
     def __str__(self) -> str:
-        return f"{self.number:.10g}{'' if self.unit is Unit.PERCENT else ' '}{self.unit}"
+        rounded = Decimal(f"{self.number:.10g}")
+        return f"{rounded:f}{'' if self.unit is Unit.PERCENT else ' '}{self.unit}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import yaml
 
 from fairgpu.model.errors import InvalidError
-from fairgpu.policy.expansion import first_excess
+from fairgpu.policy.expansion import TOO_DEEP, first_excess
 
 Location = tuple[str | int, ...]
 
@@ -75,6 +75,8 @@ class Document:
             cause = "this line is a Markdown code fence; remove the fences"
         elif "\t" in text.partition("#")[0]:
             cause = "this line has a tab; use spaces"
+        elif "nesting depth" in str(problem):
+            return self._fault(line, TOO_DEEP)
         elif "Unicode character escape" in str(problem):
             return self._fault(line, "a \\U escape names no character; remove it")
         else:

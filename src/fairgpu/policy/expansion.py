@@ -12,7 +12,7 @@ from fairgpu.model.limits import (
     format_limit,
 )
 
-_TOO_DEEP = f"the file nests too deeply, over {DEEPEST_NESTING} levels; flatten it"
+TOO_DEEP = f"the file nests too deeply, over {DEEPEST_NESTING} levels; flatten it"
 _TOO_MUCH = "with its aliases expanded, the file has over {}; use fewer aliases, or split it"
 
 
@@ -56,7 +56,7 @@ def first_excess(events: Iterable[yaml.Event]) -> tuple[int, str] | None:
 
 def _excess(values: int, characters: int, depth: int) -> str | None:
     if depth > DEEPEST_NESTING:
-        return _TOO_DEEP
+        return TOO_DEEP
     if values > MOST_YAML_VALUES:
         return _TOO_MUCH.format(f"{MOST_YAML_VALUES:,} keys and values")
     if characters > LARGEST_DOCUMENT:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.text import read_document
 from fairgpu.policy.document import Document, Location
-from fairgpu.policy.fields import Section
+from fairgpu.policy.fields import Section, Span
 from fairgpu.policy.mistakes import describe
 from fairgpu.settings.aws import AwsSource
 from fairgpu.settings.bills import BillSource
@@ -40,6 +40,8 @@ class Sources(Section):
 class Settings(Section):
     url: Url | None = None
     """Where people reach this server, for the links in notices."""
+    keep_logs: Span | None = None
+    """How long after a job has ended its log is deleted. Without it, never."""
     oidc: OidcSettings | None = None
     sources: Sources = Sources()
     notices: NoticeSettings = NoticeSettings()

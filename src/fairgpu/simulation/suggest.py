@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.limits import DEEPEST_ACCOUNT
 from fairgpu.model.units import HOUR, plural
 from fairgpu.simulation.traces import DIRECT, Trace, TraceJob, policy_name
 from fairgpu.simulation.traces.load import Spell, levels
@@ -50,6 +51,9 @@ def _check(trace: Trace, nodes: int | None, gpus_per_node: int | None) -> None:
         reasons = Counter(skipped.reason for skipped in trace.skipped)
         counts = "".join(f", {plural(n, 'job')} {reason}" for reason, n in reasons.most_common())
         raise InvalidError(f"{trace.name}: no job ran on GPUs{counts}; use a trace that has some")
+    # An account with jobs and with others below it gains a level.
+    if any(job.account.count("/") + 1 >= DEEPEST_ACCOUNT for job in trace.jobs):
+        raise InvalidError(f"{trace.name}: an account is {DEEPEST_ACCOUNT} deep; shorten its path")
     limits = [(nodes, MOST_NODES, "nodes"), (gpus_per_node, MOST_GPUS_PER_NODE, "GPUs per node")]
     for given, most, what in limits:
         if given is not None and not 1 <= given <= most:

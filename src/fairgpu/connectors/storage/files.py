@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from fairgpu.connectors.errors import SourceError
 from fairgpu.connectors.storage.clients import gcs_bucket, reaching, s3_client
-from fairgpu.model.limits import LONGEST_LOG_LINE, UNPACKS_TOO_FAR, most_unpacked
+from fairgpu.model.limits import LEAST_LINE, LONGEST_LOG_LINE, UNPACKS_TOO_FAR, most_unpacked
 from fairgpu.model.units import to_instant
 from fairgpu.settings.places import Place, Provider
 
@@ -79,7 +79,7 @@ class Files:
             try:
                 with io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
                     while line := text.readline(LONGEST_LOG_LINE):
-                        if (room := room - len(line)) < 0:
+                        if (room := room - max(LEAST_LINE, len(line))) < 0:
                             raise SourceError(f"{file.name}: {UNPACKS_TOO_FAR}")
                         yield line.strip()
             except (EOFError, zlib.error, gzip.BadGzipFile):

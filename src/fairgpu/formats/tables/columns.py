@@ -9,7 +9,7 @@ from fairgpu.formats.tables.table import Row, Table
 from fairgpu.model.errors import InvalidError
 
 T = TypeVar("T")
-_MOST_REMEMBERED = 4096
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 4096
 _LONGEST_SHOWN = 60
 _FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0"], True),
@@ -65,7 +65,7 @@ class Column(ABC, Generic[T]):
                 raise
             except InvalidError as error:
                 raise self.table.mistake(row.line, f"{self.name}: {error}") from None
-            if len(self._parsed) < _MOST_REMEMBERED:
+            if len(self._parsed) < _MOST_REMEMBERED and len(cell) < _LONGEST_REMEMBERED:
                 self._parsed[cell] = value
         return value
 

@@ -5,9 +5,11 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from fairgpu.formats.tables.source import Source
+from fairgpu.model.limits import MOST_COLUMNS
 
 DELIMITERS = ",;\t|"
 MOST_LINES_ABOVE = 100
@@ -34,9 +36,9 @@ class Header:
     quoted: bool
     layout: Layout
 
-    @property
+    @cached_property
     def missing(self) -> list[Sequence[str]]:
-        keys = {key_of(name) for name in self.names}
+        keys = {key_of(name) for name in set(self.names)}
         return [names for names in self.layout.required if keys.isdisjoint(map(key_of, names))]
 
     @property
@@ -75,6 +77,8 @@ def _candidates(source: Source, layouts: Sequence[Layout]) -> Iterator[Header]:
     for number, line in enumerate(islice(source.lines(), MOST_LINES_ABOVE + 1), 1):
         if line.isspace():
             continue
+        if max(map(line.count, DELIMITERS)) >= MOST_COLUMNS:
+            raise source.mistake(number, f"this row has over {MOST_COLUMNS:,} cells; export fewer")
         splits = {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
         for delimiter in sorted(splits, key=lambda each: -len(splits[each])):
             for layout in layouts:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from fairgpu.model.errors import InvalidError
-from fairgpu.model.limits import LONGEST_TABLE_LINE, UNPACKS_TOO_FAR, most_unpacked
+from fairgpu.model.limits import LEAST_LINE, LONGEST_TABLE_LINE, UNPACKS_TOO_FAR, most_unpacked
 
 _HEAD = 4096
 _GZIP = b"\x1f\x8b"
@@ -47,17 +47,17 @@ class Source:
 
     def lines(self) -> Iterator[str]:
         """Every kind of line end becomes a line feed."""
-        number = 0
+        number = unpacked = allowed = 0
         try:
             with ExitStack() as stack:
-                text = self._open_text(stack)
-                room = most_unpacked(len(self._piped or b"") or self._path.stat().st_size)
+                stored = stack.enter_context(self._open_bytes())
+                text = self._open_text(stored, stack)
                 while line := text.readline(LONGEST_TABLE_LINE):
                     number += 1
-                    room -= len(line)
+                    unpacked += max(LEAST_LINE, len(line))
                     if len(line) == LONGEST_TABLE_LINE:
                         raise self.mistake(number, "this line is far too long; export it again")
-                    if room < 0:
+                    if unpacked > allowed and unpacked > (allowed := most_unpacked(stored.tell())):
                         raise self.mistake(number, UNPACKS_TOO_FAR)
                     yield line if line.isascii() else _mend(line)
         except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -73,8 +73,7 @@ class Source:
     def mistake(self, line: int, message: str) -> InvalidError:
         return InvalidError(f"{self.name}:{line}: {message}")
 
-    def _open_text(self, stack: ExitStack) -> IO[str]:
-        stream = stack.enter_context(self._open_bytes())
+    def _open_text(self, stream: IO[bytes], stack: ExitStack) -> IO[str]:
         if _head(stream).startswith(_GZIP):
             stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream)))
         head = _head(stream)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -34,13 +35,13 @@ class Table:
     def find(self, *names: str) -> int | None:
         """The position of the column with the first of these names that the table has."""
         for name in names:
-            found = [i for i, own in enumerate(self.names) if key_of(own) == key_of(name)]
+            found = self._positions.get(key_of(name), [])
             if len(found) > 1:
                 raise self.mistake(self._header.line, f'two columns are named "{name}"; keep one')
             if found:
                 return found[0]
         # To pass over "limit (h)" as an extra column would drop its values without a word.
-        for own in self.names:
+        for own in filter(_UNIT.search, self.names):
             if key_of(_UNIT.sub("", own)) in map(key_of, names):
                 remedy = f'name it "{names[0]}" and put any unit in its cells, like 2h'
                 raise self.mistake(self._header.line, f'"{own}" has a unit in its name; {remedy}')
@@ -67,6 +68,13 @@ class Table:
 
     def mistake(self, line: int, message: str) -> InvalidError:
         return self._source.mistake(line, message)
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            positions.setdefault(key_of(name), []).append(position)
+        return positions
 
     def _filled_rows(self) -> Iterator[Row]:
         lines = islice(self._source.lines(), self._header.line, None)

@@ -9,13 +9,13 @@ import msgspec
 from fairgpu.formats.tables import Source
 from fairgpu.model import views
 from fairgpu.model.errors import InvalidError
-from fairgpu.model.jobs import Shape
+from fairgpu.model.jobs import MOST, Shape
+from fairgpu.model.limits import MOST_TASKS, MOST_TRACE_TASKS
 from fairgpu.model.units import LONGEST_DURATION, SECOND, to_instant
 from fairgpu.simulation.traces.load import Spell, peak
 from fairgpu.simulation.traces.trace import Skipped, SkipReason, Trace, TraceJob, in_submit_order
 
 _REMEDY = "save the output of `fairgpu jobs --all --json` unchanged"
-_MOST_TASKS = 1_000_000
 
 
 def read(name: str, source: Source) -> Trace:
@@ -49,10 +49,18 @@ def _check(name: str, jobs: list[views.Job]) -> None:
     for job in jobs:
         if copies[job.id] > 1:
             raise InvalidError(f"{name}: job {job.id} is listed twice; {_REMEDY}")
-        spans = (job.runtime_seconds / _task_count(job), job.min_runtime_seconds)
-        sound = job.gpus >= 0 and job.replicas >= 1 and _task_count(job) <= _MOST_TASKS
-        if not (sound and all(0 <= span * SECOND <= LONGEST_DURATION for span in spans)):
+        if not _is_possible(job):
             raise InvalidError(f"{name}: job {job.id} has an impossible size or time; {_REMEDY}")
+    if sum(_task_count(job) for job in jobs if job.array) > MOST_TRACE_TASKS:
+        cause = f"its sweeps have over {MOST_TRACE_TASKS:,} tasks"
+        raise InvalidError(f"{name}: {cause}; replay a shorter time")
+
+
+def _is_possible(job: views.Job) -> bool:
+    if not (0 <= job.gpus <= MOST and 1 <= job.replicas <= MOST and _task_count(job) <= MOST_TASKS):
+        return False
+    spans = (job.runtime_seconds / _task_count(job), job.min_runtime_seconds)
+    return all(0 <= span * SECOND <= LONGEST_DURATION for span in spans)
 
 
 def _reason_to_skip(job: views.Job) -> SkipReason | None:

@@ -10,7 +10,7 @@ from fairgpu.model.units import MINUTE
 _COUNT = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(k?)", re.IGNORECASE)
 _MINUTES_AND_SECONDS = re.compile(r"\d{1,2}:[0-5]\d(\.\d+)?")
 _GPU_GRES = re.compile(r"(?:(per_\w+):)?(?:gres[:/])?gpu(?::[^:]*?)??(?:[:=](\d{1,9}))?")
-_INDEXES = re.compile(r"\([^)]*\)")
+_INDEXES = re.compile(r"\([^()]*\)")
 
 
 class Resources(NamedTuple):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from fairgpu.formats.tables import Row, Table
+from fairgpu.model.errors import InvalidError
 
 JOB_ID = re.compile(r"\d+(_\d+|_\[.*|\+\d+)?(?P<step>\.\S+)?")
 _FREE_TEXT = (
@@ -12,7 +13,7 @@ _FREE_TEXT = (
 )
 _INSTANT = re.compile(r"\d+[-./]\w+[-./]\d.*|\d{9,}|Unknown|None|")
 _DURATION = re.compile(r"(\d+-)?[\d:.]*|INVALID|UNLIMITED|Partition_Limit", re.IGNORECASE)
-_TRES = re.compile(r"\S+=\S+|")
+_TRES = re.compile(r"[^\s=]+=\S+|")
 _WORD = re.compile(r"\S*")
 _LOOKS = {
     **dict.fromkeys(["JobID", "JobIDRaw"], JOB_ID),
@@ -24,6 +25,7 @@ _LOOKS = {
     "Account": re.compile(r".*"),
 }
 """What the cells of each column that is read can look like."""
+_LONGEST_TEXT, _MOST_WAYS = 4096, 100_000
 
 
 class Realigner:
@@ -43,7 +45,7 @@ class Realigner:
         held: Row | None = None
         for row in rows:
             if held and self._continues(held, row):
-                held.cells[-1] += "\n" + row.cells[0]
+                held.cells[-1] = f"{held.cells[-1][:_LONGEST_TEXT]}\n{row.cells[0]}"
                 held.cells.extend(row.cells[1:])
                 continue
             if held:
@@ -63,25 +65,29 @@ class Realigner:
         """Share the extra cells among the free texts so that every other cell looks right."""
         extra = len(row.cells) - self._width
         ways: set[tuple[int, tuple[str, ...]]] = {(0, ())}
-        for position in range(self._width):
-            if position in self._free:
-                ways = {(s, (*cells, "")) for used, cells in ways for s in range(used, extra + 1)}
-            elif look := self._looks.get(position):
+        for position in sorted({*self._free, *self._looks}):
+            if look := self._looks.get(position):
                 ways = {
                     (used, (*cells, cell))
                     for used, cells in ways
                     if look.fullmatch(cell := row.cells[position + used].strip())
                 }
+            elif sum(extra - used for used, _ in ways) > _MOST_WAYS:
+                raise self._ambiguous(row)
             else:
-                ways = {(used, (*cells, "")) for used, cells in ways}
+                ways = {(more, cells) for used, cells in ways for more in range(used, extra + 1)}
         fits = [cells for used, cells in ways if used == extra]
         # The gap in a shell's `||` passes for any blank cell, so real values win over blanks.
         blanks = min((cells.count("") for cells in fits), default=0)
         fits = [cells for cells in fits if cells.count("") == blanks]
         if len(fits) == 1:
-            return Row(row.line, list(fits[0]))
+            read = dict(zip(sorted(self._looks), fits[0], strict=True))
+            return Row(row.line, [read.get(position, "") for position in range(self._width)])
         if not fits and not "".join(row.cells[self._width :]).strip():
             return row
+        raise self._ambiguous(row)
+
+    def _ambiguous(self, row: Row) -> InvalidError:
         free = " and ".join(self._table.names[position] for position in sorted(self._free))
         problem = 'a "|" inside a cell hides where the columns are'
-        raise self._table.mistake(row.line, f"{problem}; export again without {free}")
+        return self._table.mistake(row.line, f"{problem}; export again without {free}")
