@@ -1,13 +1,19 @@
 """A server on a restored database, in a world that went on after the backup."""
 
+import json
 from contextlib import closing
 
 import pytest
 
+from fairgpu.model.errors import ConflictError
 from fairgpu.model.findings import Kind
+from fairgpu.model.units import DAY, HOUR, wall_clock
+from fairgpu.service import backups
 from fairgpu.service.backups import back_up, restore
+from fairgpu.service.startup import open_service
 from fairgpu.store.database import Store
 from tests.service.pretend import Pretend
+from tests.service.rig import Rig
 from tests.waiting import wait_until
 
 
@@ -65,6 +71,21 @@ def test_a_link_in_a_later_notice_never_leads_to_another_case(site):
     assert int(site.zombie(name="ns/two").id) > int(lost.id)
 
 
+def test_on_a_new_machine_a_run_is_charged_only_up_to_the_backup(place, tmp_path, monkeypatch):
+    source, target = place(), place()
+    with closing(Rig(source.open())) as rig:
+        rig.now = wall_clock() - 10 * DAY
+        job = rig.submit(command=["true"], directory="/", gpus=1, timeout="2h")
+        monkeypatch.setattr(backups, "wall_clock", lambda: rig.now + HOUR)
+        back_up(tmp_path / "backup", *source)
+    restore(tmp_path / "backup", *target)
+    with open_service(target.data, None, None) as service:
+        wait_until(lambda: service.jobs.get(rig.admin, job).state == "succeeded", 60)
+        with service.context.store.read() as transaction:
+            lost, _ = transaction.runs.of(int(job))
+    assert lost.ended_at - lost.started_at == HOUR
+
+
 def test_real_jobs_are_adopted_or_stopped_and_none_runs_twice(machine):
     marks, file = machine.folder / "marks", machine.folder / "site.backup"
     script = (
@@ -91,7 +112,8 @@ def test_real_jobs_are_adopted_or_stopped_and_none_runs_twice(machine):
         (machine.folder / "fail").touch()
         unknown = submit("unknown")
         wait_until(lambda: seen("retried") and seen("unknown"), 60)
-    assert "another server" in machine.cli("restore", file, "--data", machine.data, code=1).stderr
+    with pytest.raises(ConflictError, match="another server"):
+        restore(file, machine.data, None)
     machine.kill()
     for each in machine.data.glob("fairgpu.db*"):
         each.unlink()
@@ -103,3 +125,5 @@ def test_real_jobs_are_adopted_or_stopped_and_none_runs_twice(machine):
     with machine.client() as client:
         assert {job.id for job in client.jobs()} == {steady, retried}
         assert int(submit("new")) > 777777 > int(unknown)
+    log = (machine.folder / "server.log").read_text().splitlines()
+    assert {"serving", "run-ended"} <= {json.loads(line).get("event") for line in log}

@@ -142,6 +142,9 @@ def demo(
 
     if not live and serve is False:
         raise InvalidError("--no-live and --no-serve leave nothing to show; keep one")
+    # Or on an operator's machine, its server would join the real database.
+    for name in [name for name in os.environ if name.startswith("FAIRGPU_")]:
+        del os.environ[name]
     for number in (signal.SIGTERM, signal.SIGHUP):
         # Its servers are in sessions of their own, so it must be the one to stop them.
         signal.signal(number, signal.default_int_handler)

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from sqlalchemy import inspect
 
+from fairgpu.backends.local.layout import Layout
+from fairgpu.backends.local.supervision.folder import End, Ending, Placement
 from fairgpu.formats.backup_file import read_backup, verify, write_backup
 from fairgpu.model.backups import Header
 from fairgpu.model.errors import ConflictError, NotFoundError
 from fairgpu.model.findings import Action
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import to_datetime, wall_clock
+from fairgpu.policy.schema import BackendKind
 from fairgpu.service.data_folder import LOG_FOLDERS, SQLITE_FILE, occupied, traces
 from fairgpu.service.policies import Policies
 from fairgpu.service.users import FIRST_ADMIN
@@ -60,6 +63,7 @@ def restore(file: Path, data: Path, url: str | None, now: int | None = None) -> 
             migrate(connection, str(file))
             next_job = _skip_ids(transaction, data)
             live_jobs = _skip_runs(transaction, data)
+            _end_lost_runs(transaction, data, header.made_at)
             _give_notice_again(transaction, now)
             made = f"backup of {to_datetime(header.made_at):%Y-%m-%d %H:%M:%S} UTC"
             transaction.audit.note(now, FIRST_ADMIN, "restore", made)
@@ -122,6 +126,17 @@ def _skip_runs(transaction: Transaction, data: Path) -> int:
             job.runs = run.number
             transaction.jobs.save_progress([job])
     return len(live)
+
+
+def _end_lost_runs(transaction: Transaction, data: Path, made_at: int) -> None:
+    """Or a local run that is gone would be charged, and time out, as if it had gone on till now."""
+    pools, runs = Policies().current(transaction).pools, transaction.runs.open()
+    end = End(Ending.LOST, "the database was restored from a backup", at=made_at)
+    for job in transaction.jobs.live():
+        if (run := runs.get(job.id)) and pools[job.pool].backend is BackendKind.LOCAL:
+            layout = Layout(data)
+            if not layout.folder(run.id).path.exists():
+                layout.create_ended(run.id, Placement(job.pool, run.started_at, []), end)
 
 
 def _give_notice_again(transaction: Transaction, now: int) -> None:

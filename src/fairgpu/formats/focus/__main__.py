@@ -9,9 +9,11 @@ from pathlib import Path
 import msgspec
 
 from fairgpu.formats.focus.reading import read_bills
+from fairgpu.formats.server_log import start_logging
 from fairgpu.model.errors import InvalidError
 
 if __name__ == "__main__":
+    start_logging()
     currency, names = msgspec.json.decode(sys.stdin.buffer.read())
     try:
         for part in read_bills({Path(path): name for path, name in names.items()}, currency):

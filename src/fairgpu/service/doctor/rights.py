@@ -39,6 +39,7 @@ _SERVER = (
     _Need(JOB.resource, "create delete"),
     _Need(JOB.resource, "patch", "status"),
     _Need(SERVICES, "create"),
+    _Need(Resource("", "v1", "events"), "list"),
     _Need(_WEBHOOKS, "get patch", name=_OUR_WEBHOOKS),
 )
 
