@@ -65,7 +65,7 @@ def test_each_role_is_refused_what_is_not_its_own(rig, visitor):
         assert reply.status_code == 403
     assert "Next budget" not in meg.read("/reviews")
     assert "no account to review" in visitor("stranger").read("/reviews")
-    assert len(rig.service.governance.history()) == 1
+    assert rig.service.governance.export().number == 1
 
 
 def test_a_mistake_in_a_record_keeps_what_was_typed(rig, visitor):

@@ -48,6 +48,10 @@ class Transport:
         self._url, token = credentials.url, credentials.token
         if token and not (token.isascii() and token.isprintable()):
             raise InvalidError("the token has characters that no token has; copy it again")
+        if "@" in self._url:
+            raise InvalidError(
+                "the server's URL has a user or password; remove it, and use a token"
+            )
         try:
             address = _split(self._url)
         except ValueError:

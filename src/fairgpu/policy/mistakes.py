@@ -1,5 +1,6 @@
 """Pydantic's findings, reworded for the person who edits the file."""
 
+import re
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -12,6 +13,7 @@ from fairgpu.policy.fields import Section
 from fairgpu.policy.schema import EVERY_POOL
 
 _MOST_SHOWN = 10
+_KEY = re.compile(r"[A-Z]?[a-z_ -]{1,30}")
 _REMEDIES = {
     "list_type": "must be a list; write it like [one, two]",
     "dict_type": 'must hold "key: value" pairs; indent them under it',
@@ -35,7 +37,9 @@ def _describe(finding: ErrorDetails, document: Document, root: type[Section]) ->
     key = next((f'"{part}"' for part in reversed(location) if isinstance(part, str)), "the file")
     if finding["type"] == "extra_forbidden":
         known = _keys_at(root, finding["loc"][:-1])
-        message = f"unknown key {key}; {suggest(str(location[-1]), known)}"
+        # A stray comma or a missing space makes a key of a value, which may be a secret.
+        named = key if _KEY.fullmatch(str(location[-1])) else "here"
+        message = f"unknown key {named}; {suggest(str(location[-1]), known)}"
     elif finding["type"] == "missing":
         message = f"{key} is missing; add it"
     elif finding["type"] == "value_error":

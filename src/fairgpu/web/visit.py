@@ -63,8 +63,9 @@ class PageVisit:
 
     @property
     def here(self) -> str:
-        """Where to come back to. The address that a form was posted to is no page."""
-        return self.link() if self.request.method == "GET" else "/"
+        """Where to come back to: never where a form was posted, nor an address with a code."""
+        is_page = self.request.method == "GET" and not self.path.startswith("/sign-in/")
+        return self.link() if is_page else "/"
 
     def signing_in(self) -> AbstractContextManager[None]:
         client = self.request.client

@@ -8,6 +8,7 @@ import msgspec
 
 from fairgpu.backends.sagemaker.requests import tag_list
 from fairgpu.model.errors import ConflictError, InvalidError, suggest
+from fairgpu.model.json_extent import check_extent
 from fairgpu.model.names import label_name
 from fairgpu.model.retries import RetryRule
 from fairgpu.model.storable import check_json
@@ -94,6 +95,7 @@ def _request(submission: Submission) -> dict[str, Any]:
     if len(submission.payload.encode()) > LARGEST_PAYLOAD:
         most = f"{LARGEST_PAYLOAD // 1024} KiB"
         raise InvalidError(f"serviceRequestPayload is too large; its size may be at most {most}")
+    check_extent(submission.payload.encode(), "serviceRequestPayload")
     check_json(submission.payload.encode(), "serviceRequestPayload")
     request: dict[str, Any] = msgspec.json.decode(submission.payload)
     try:
