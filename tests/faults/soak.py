@@ -7,13 +7,13 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from functools import cache, partial
 
-from tests.faults.simulation.databases import Scratch
+from tests.faults.simulation.databases import Scratch, folder_in_memory
 from tests.faults.simulation.playing import Failure, play, play_with_each_crash
 
-_CHUNK = 250
-_EXHAUSTIVE_EVERY = 500
+_CHUNK = 50
+_EXHAUSTIVE_EVERY = 250
 
 
 def main():
@@ -24,20 +24,22 @@ def main():
     parser.add_argument("--replay", type=int, metavar="SEED")
     parser.add_argument("--crash-at", type=int, metavar="BOUNDARY", help="with --replay")
     options = parser.parse_args()
-    if options.replay is not None:
-        _replay(options.replay, options.crash_at)
-    else:
-        _soak(range(options.first, options.first + options.histories), options.processes)
+    seeds = range(options.first, options.first + options.histories)
+    with folder_in_memory() as folder:
+        if options.replay is None:
+            _soak(folder, seeds, options.processes)
+        else:
+            _replay(folder, options.replay, options.crash_at)
 
 
-def _soak(seeds, processes):
+def _soak(folder, seeds, processes):
     counts, failed = Counter(), 0
     chunks = [seeds[first : first + _CHUNK] for first in range(0, len(seeds), _CHUNK)]
     with ProcessPoolExecutor(processes) as pool:
-        for chunk, (more, failures) in zip(chunks, pool.map(_play_all, chunks), strict=True):
+        for more, failures in pool.map(partial(_play_all, folder), chunks):
             counts += more
             failed += len(failures)
-            print(*failures, f"played up to seed {chunk[-1]}", sep="\n", flush=True)
+            print(*failures, f"{counts['histories']:,} histories passed", sep="\n", flush=True)
     for total, part in (("crashes", "crash: "), ("faults", "fault: ")):
         counts[total] = sum(count for name, count in counts.items() if name.startswith(part))
     for name, count in sorted(counts.items()):
@@ -46,29 +48,34 @@ def _soak(seeds, processes):
     sys.exit(1 if failed else 0)
 
 
-def _play_all(seeds):
+def _play_all(folder, seeds):
     counts, failures, began = Counter(), [], time.process_time()
-    with closing(Scratch()) as scratch:
-        gc.collect()
-        gc.freeze()
-        for seed in seeds:
-            try:
-                counts += play(scratch, seed).counts
-                for fate in () if seed % _EXHAUSTIVE_EVERY else play_with_each_crash(scratch, seed):
-                    counts += fate.counts
-            except Failure as failure:
-                failures.append(str(failure))
+    scratch = _scratch(folder)
+    for seed in seeds:
+        try:
+            counts += play(scratch, seed).counts
+            for fate in () if seed % _EXHAUSTIVE_EVERY else play_with_each_crash(scratch, seed):
+                counts += fate.counts
+        except Failure as failure:
+            failures.append(str(failure))
     counts["CPU seconds"] = time.process_time() - began
     return counts, failures
 
 
-def _replay(seed, crash_at):
-    with closing(Scratch()) as scratch:
-        try:
-            _show(play(scratch, seed, crash_at).trace)
-        except Failure as failure:
-            _show(failure.trace)
-            raise
+@cache
+def _scratch(folder):
+    """One for each process."""
+    scratch = Scratch(folder)
+    gc.freeze()
+    return scratch
+
+
+def _replay(folder, seed, crash_at):
+    try:
+        _show(play(_scratch(folder), seed, crash_at).trace)
+    except Failure as failure:
+        _show(failure.trace)
+        raise
 
 
 def _show(trace):

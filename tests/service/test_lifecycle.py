@@ -208,6 +208,19 @@ class TestSweeps:
         rig.wait("1h")
         assert rig.job(sweep).runtime_seconds == 5 * 3600
 
+    @pytest.mark.parametrize("restart", [False, True])
+    def test_it_does_not_succeed_without_a_task_that_was_brought_back(self, rig, restart):
+        sweep = rig.submit(array="0-1")
+        stopped, other = tasks(rig, sweep)
+        rig.service.jobs.stop_zombie(stopped, 1, "a case")
+        rig.settle()
+        rig.exit(stopped, 143)
+        rig.service.jobs.queue_again(stopped, {})
+        if restart:
+            rig.restart()
+        rig.exit(other)
+        assert (rig.state(sweep), rig.state(stopped)) == ("cancelled", "running")
+
     def test_it_fails_if_any_task_does(self, rig):
         sweep = rig.submit(array="0-1")
         for code, task in enumerate(tasks(rig, sweep)):

@@ -1,5 +1,6 @@
 """The real databases: fresh for each history, and seen through one server's faulty connection."""
 
+import os
 import sqlite3
 import tempfile
 from contextlib import closing, contextmanager
@@ -11,13 +12,17 @@ from fairgpu.store.sqlite import Sqlite
 _MEMORY = Path("/dev/shm")
 
 
+def folder_in_memory():
+    """Where a commit waits for no disk, on a machine that has such a place."""
+    return tempfile.TemporaryDirectory(dir=_MEMORY if _MEMORY.is_dir() else None)
+
+
 class Scratch:
     """One SQLite file, emptied again and again. Migrating and compiling SQL cost many histories."""
 
-    def __init__(self):
-        self._folder = tempfile.TemporaryDirectory(dir=_MEMORY if _MEMORY.is_dir() else None)
-        self._database = Sqlite(Path(self._folder.name) / "fairgpu.db")
-        self._direct = sqlite3.connect(Path(self._folder.name) / "fairgpu.db")
+    def __init__(self, folder):
+        path = Path(folder) / f"{os.getpid()}.db"
+        self._database, self._direct = Sqlite(path), sqlite3.connect(path)
         tables = self._direct.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         wipe = [f'DELETE FROM "{name}";' for (name,) in tables.fetchall()]
         refill = [line for line in self._direct.iterdump() if line.startswith("INSERT")]
@@ -32,7 +37,6 @@ class Scratch:
     def close(self):
         self._database.close()
         self._direct.close()
-        self._folder.cleanup()
 
 
 class OnPostgres:

@@ -165,8 +165,7 @@ class History:
         if (node := self._fate.pick(*NODES)) in machines.up and len(machines.up) > 1:
             machines.lose(node)
         else:
-            machines.up.add(node)
-            machines.tell_of_nodes()
+            machines.regain(node)
 
     def _toggle_outage(self):
         machines = self._machines
@@ -241,8 +240,8 @@ class History:
             require(gated or not (fits and spec.resumable), _UNSETTLED, f"{job} is not started")
 
     def _restore(self, server):
-        self._machines.up |= {*NODES}
-        self._machines.tell_of_nodes()
+        for node in NODES:
+            self._machines.regain(node)
         for (node,) in self._connection.execute("SELECT node FROM drains").fetchall():
             server.governance.drain(ADMIN, node, None, undo=True)
         server.governance.apply(ADMIN, POLICIES[0], force=True)

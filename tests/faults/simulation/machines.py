@@ -15,7 +15,7 @@ from fairgpu.backends.protocol import (
 )
 from fairgpu.model.errors import UnavailableError
 from fairgpu.model.nodes import NodeInfo
-from fairgpu.model.units import HOUR, MINUTE, SECOND
+from fairgpu.model.units import HOUR, MINUTE, NEVER, SECOND
 from tests.faults.simulation.fate import require
 
 NODES, GPUS = ("n0", "n1", "n2"), 4
@@ -96,11 +96,17 @@ class Machines:
         """Its runs linger, as the other replicas of a gang do."""
         self._fate.fault("node lost", node)
         self.up.discard(node)
-        self._oracle.nodes_lost.add(node)
+        self._oracle.lost_until[node] = NEVER
         for run, process in list(self.processes.items()):
             if node in process.launch.nodes:
                 at = self._fate.now + self._fate.pick(0, MINUTE, HOUR)
                 self._hasten(process, Lost(run, at, "its node is gone"))
+        self.tell_of_nodes()
+
+    def regain(self, node):
+        if node not in self.up:
+            self.up.add(node)
+            self._oracle.lost_until[node] = self._fate.now
         self.tell_of_nodes()
 
     def tell_of_nodes(self):

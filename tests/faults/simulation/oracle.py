@@ -52,7 +52,8 @@ class Oracle:
         self.specs, self.owners, self.acknowledged = {}, {}, {}
         """By the job's name, which is also its idempotency key."""
         self.cancels_asked, self.cancelled, self.extended = set(), set(), Counter()
-        self.ever_disabled, self.nodes_lost = set(), set()
+        self.ever_disabled, self.lost_until = set(), {}
+        """By node."""
         self.ends = {}
         """How each run really ended."""
         self.jobs, self.stays = {}, {}
@@ -154,7 +155,9 @@ class Oracle:
             self._may_be_cancelled(job)
             or self._timed_out(job, outlook)
             or self.owners[job.name] in self.ever_disabled
-            or any(node in stay.nodes for node in self.nodes_lost)
+            or any(
+                n in stay.nodes and until >= stay.started_at for n, until in self.lost_until.items()
+            )
         )
         self._fate.counts["preemptions and drains"] += not excused
         left = stay.protected_until - outlook.now
@@ -187,7 +190,8 @@ class Oracle:
     def _end_is_due(self, job, outlook):
         spec = self.specs[job.name]
         if job.array_spec:
-            states = {task.state for task in self.family(job.id)[1:]}
+            tasks = (each for each in self.jobs.values() if each.name == job.name and each != job)
+            states = {task.state if task.sweep else "cancelled" for task in tasks}
             if job.state == "succeeded":
                 return states == {"succeeded"}
             return states <= {*ENDED} and job.state in states

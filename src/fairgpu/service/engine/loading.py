@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import chain
 
-from fairgpu.model.jobs import Claim
+from fairgpu.model.jobs import Claim, JobState
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.rules import rules_for
@@ -13,6 +13,7 @@ from fairgpu.scheduling.history import lump_sums
 from fairgpu.scheduling.messages import Charge
 from fairgpu.scheduling.scheduler import Scheduler
 from fairgpu.scheduling.usage import step_of
+from fairgpu.service.arrays import ArraySpec
 from fairgpu.service.engine.workload import Workload, stretch_of
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord, LedgerEntry, RunRecord
@@ -47,14 +48,19 @@ def _admit(
     records: list[JobRecord],
     runs: Mapping[int, RunRecord],
 ) -> None:
-    totals = transaction.jobs.task_totals([job.id for job in records if job.array_spec])
-    ended_tasks = {
-        sweep: Counter({state: count for state, count in total.states.items() if state.ended})
-        for sweep, total in totals.items()
-    }
+    sweeps = {job.id: job.array_spec for job in records if job.array_spec}
+    totals = transaction.jobs.task_totals(sweeps)
+    ended_tasks = {sweep: _ended(spec, totals[sweep].states) for sweep, spec in sweeps.items()}
     awaited = (transaction.jobs.get(other) for other in {a for job in records for a in job.after})
     ended_jobs = {job.id: job.state for job in awaited if job and job.state.ended}
     workload.admit(records, runs, ended_tasks, ended_jobs)
+
+
+def _ended(array_spec: str, tasks: Counter[JobState]) -> Counter[JobState]:
+    """A task that was stopped as a zombie and brought back has left its sweep, as cancelled."""
+    ended = Counter({state: count for state, count in tasks.items() if state.ended})
+    ended[JobState.CANCELLED] += len(ArraySpec.parse(array_spec).indexes) - tasks.total()
+    return ended
 
 
 def _scheduler(

@@ -66,7 +66,9 @@ def for_disabled(job: JobRecord) -> str:
 
 
 def for_end(job: JobRecord, run: RunRecord, report: End) -> Verdict:
-    if isinstance(report, Deferred) and run.outcome is not Outcome.FAILED:
+    if isinstance(report, Deferred):
+        if run.outcome is Outcome.FAILED:
+            return Verdict(run.outcome, run.reason)
         return Verdict(Outcome.DEFERRED, f"not started, because {report.detail}")
     if run.outcome and not (isinstance(report, Exited) and _ended_by_itself(job, run, report)):
         return Verdict(run.outcome, run.reason)

@@ -131,7 +131,7 @@ class Workload:
         self.jobs[job.id] = job
         self.gates.wait(job.id, {other for other in job.after if other in self.jobs})
         if job.array_spec:
-            self.gates.sweeps[job.id] = Sweep(job, ended_tasks.get(job.id, Counter()))
+            self.gates.sweeps[job.id] = Sweep(job, ended_tasks[job.id])
         elif job.sweep and run:
             self.gates.sweeps[job.sweep].released.add(job.id)
         elif job.sweep:
