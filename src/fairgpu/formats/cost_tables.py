@@ -2,18 +2,15 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from decimal import Decimal
 
 from fairgpu.costs.calendar import Calendar, next_month, parse_month
+from fairgpu.formats.spreadsheets import literal
 from fairgpu.model.cost_views import CostRow, Costs, RowKind, Statement, StatementLine
 from fairgpu.model.units import to_datetime
 
-_FORMULA = r"[\s\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]"
-_NUMBER_OR_DATE = r"\d[\d.,:/ -]*([eE][+-]?\d+)?$"
-_NOT_TEXT = re.compile(f"{_FORMULA}|{_NUMBER_OR_DATE}")
 _OURS = {"job", "day", "month", "corrects"}
 """Columns that hold no text of a user's."""
 _ISSUER = "fairgpu"
@@ -95,9 +92,6 @@ def _table(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
 
 
 def _cell(column: str, value: object) -> object:
-    """After an apostrophe, a spreadsheet neither runs text nor turns it into a number."""
     if isinstance(value, Decimal | float):
         return f"{value:f}"
-    if isinstance(value, str) and column not in _OURS and _NOT_TEXT.match(value):
-        return f"'{value}"
-    return value
+    return literal(value) if isinstance(value, str) and column not in _OURS else value

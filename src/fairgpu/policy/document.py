@@ -1,6 +1,8 @@
 """YAML as plain values, with the line of each, so that every mistake can be pointed at."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from math import isfinite
 
 import yaml
 
@@ -14,6 +16,7 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _TYPED = {f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "bool")}
 _TYPED_KEY = "pod_template"
 """What is under it goes to Kubernetes, which tells 1 from "1"."""
+_LONGEST_NUMBER = 100
 _PLAIN_SPACES = str.maketrans("\u00a0\u2007\u202f\u3000", "    ")
 """Text copied from a web page has spaces that look plain, and that YAML takes for letters."""
 
@@ -95,10 +98,12 @@ class Document:
         return None if node.tag == _NULL else node.value
 
     def _typed(self, node: yaml.Node, line: int) -> object:
-        try:
-            return yaml.constructor.SafeConstructor().construct_document(node)
-        except (ValueError, LookupError):
-            raise self._fault(line, f'"{node.value}" does not suit its tag; quote it') from None
+        with suppress(ValueError, LookupError, OverflowError):
+            if len(node.value) <= _LONGEST_NUMBER:
+                value = yaml.constructor.SafeConstructor().construct_document(node)
+                if isfinite(value):
+                    return value
+        raise self._fault(line, f'"{node.value[:_LONGEST_NUMBER]}" does not suit its tag; quote it')
 
     def _convert_mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, object]:
         values: dict[str, object] = {}

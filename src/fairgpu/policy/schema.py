@@ -13,6 +13,8 @@ from pydantic import (
 )
 
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.jobs import MOST
+from fairgpu.model.limits import MOST_GPUS_PER_NODE, MOST_NODES
 from fairgpu.model.names import label_name, label_value, user_or_group
 from fairgpu.model.units import DAY, HOUR, MINUTE, NEVER, SECOND, parse_memory
 from fairgpu.policy.amounts import Amount, Period, Unit
@@ -124,10 +126,10 @@ class Sharing(StrEnum):
 
 
 class NodesSection(Section):
-    count: Annotated[int, Field(ge=1, le=100_000)] = 1
-    gpus: Annotated[int, Field(ge=1, le=1024)] | None = None
+    count: Annotated[int, Field(ge=1, le=MOST_NODES)] = 1
+    gpus: Annotated[int, Field(ge=1, le=MOST_GPUS_PER_NODE)] | None = None
     cards: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
-    cpus: Annotated[int, Field(ge=1)] | None = None
+    cpus: Annotated[int, Field(ge=1, le=MOST)] | None = None
     memory: Annotated[int, from_text(parse_memory)] | None = None
 
 
@@ -250,7 +252,7 @@ class AdmissionSection(Section):
 
 
 class QuotaSection(Section):
-    gpus: Annotated[int, Field(ge=0)]
+    gpus: Annotated[int, Field(ge=0, le=MOST_NODES * MOST_GPUS_PER_NODE)]
     sharing: Sharing = Sharing.LEND_AND_BORROW
     borrow_limit: BorrowLimit | None = None
     preempt_within: bool = False

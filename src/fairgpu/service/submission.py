@@ -1,5 +1,6 @@
 """From what a user asks for to a job's record, with the policy's defaults and checks."""
 
+import json
 from collections.abc import Mapping
 from decimal import Decimal
 from math import isfinite
@@ -8,6 +9,7 @@ from pathlib import PurePosixPath
 from fairgpu.backends.kubernetes.manifests import shape_with
 from fairgpu.model.errors import ForbiddenError, InvalidError, suggest
 from fairgpu.model.jobs import MOST, Shape
+from fairgpu.model.limits import LARGEST_JOB, LARGEST_SWEEP, format_limit
 from fairgpu.model.names import label_name, label_value
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import parse_duration, parse_memory
@@ -15,6 +17,7 @@ from fairgpu.model.views import JobSpec
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.schema import EVERY_NAMESPACE
 from fairgpu.service import training
+from fairgpu.service.arrays import ArraySpec
 from fairgpu.service.context import check_text
 from fairgpu.store.records import JobRecord, UserRecord
 
@@ -22,6 +25,7 @@ from fairgpu.store.records import JobRecord, UserRecord
 def job_from(spec: JobSpec, user: UserRecord, policy: Policy, now: int) -> JobRecord:
     _check_numbers(spec)
     _check_process(spec)
+    _check_size(spec)
     check_text(spec.name, "the name", 128)
     account, scheduling = _account(spec, user, policy), policy.scheduling
     timeout = (
@@ -111,6 +115,24 @@ def _check_process(spec: JobSpec) -> None:
         raise InvalidError("the command, directory or environment has a NUL character; remove it")
     if any(not name or "=" in name for name in spec.environment):
         raise InvalidError('the name of an environment variable cannot be empty or have "="')
+
+
+def _check_size(spec: JobSpec) -> None:
+    if _size(spec) > LARGEST_JOB:
+        raise InvalidError(
+            f"the job is over {format_limit(LARGEST_JOB)} with its command, labels and "
+            "environment; put long arguments in a file"
+        )
+    tasks = len(ArraySpec.parse(spec.array).indexes) if spec.array is not None else 0
+    if tasks * _size((spec.command, spec.directory, spec.labels)) > LARGEST_SWEEP:
+        raise InvalidError(
+            f"the commands and labels of its {tasks:,} tasks come to over "
+            f"{format_limit(LARGEST_SWEEP)}; put long arguments in a file, or split the sweep"
+        )
+
+
+def _size(value: object) -> int:
+    return len(json.dumps(value, default=vars))
 
 
 def _default_name(command: list[str]) -> str:

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from fairgpu.formats.spreadsheets import inert
 from fairgpu.model.units import SECOND
 from fairgpu.simulation.experiment import Result
 from fairgpu.simulation.report import render_report
 from fairgpu.simulation.traces import Trace
-
-_FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_results(folder: Path, trace: Trace, results: Sequence[Result], restart_cost: int) -> None:
@@ -40,7 +39,7 @@ def _write_runs(path: Path, result: Result) -> None:
         writer.writerow(["job", "start", "end", "nodes", "claim", "outcome"])
         writer.writerows(
             (
-                _as_text(job.spec.id),
+                inert(job.spec.id),
                 _seconds(r.start),
                 _seconds(r.end),
                 " ".join(r.nodes),
@@ -55,8 +54,3 @@ def _write_runs(path: Path, result: Result) -> None:
 
 def _seconds(instant: int) -> object:
     return instant / SECOND if instant % SECOND else instant // SECOND
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet must not take an id for a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_MARKS) else cell

@@ -9,13 +9,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from fairgpu.model.errors import InvalidError
-from fairgpu.model.limits import DEEPEST_ACCOUNT
+from fairgpu.model.limits import DEEPEST_ACCOUNT, MOST_GPUS_PER_NODE, MOST_NODES
 from fairgpu.model.units import HOUR, plural
 from fairgpu.simulation.traces import DIRECT, Trace, TraceJob, policy_name
 from fairgpu.simulation.traces.load import Spell, levels
 
-MOST_NODES = 100_000
-MOST_GPUS_PER_NODE = 1024
 SHARE_OF_TIME_COVERED = 0.9
 """Sized for the very peak, a pool would keep nobody waiting and leave nothing to compare."""
 

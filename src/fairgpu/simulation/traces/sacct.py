@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fairgpu.formats.tables import Instants, Layout, Names, Row, Table, shown
-from fairgpu.model.jobs import Shape
-from fairgpu.model.units import MINUTE
+from fairgpu.model.jobs import MOST, Shape
+from fairgpu.scheduling.tuning import QUICK_SLICE
 from fairgpu.simulation.traces.load import Spell, peak
 from fairgpu.simulation.traces.sacct_cells import (
     AllocatedGres,
@@ -40,9 +40,6 @@ LAYOUT = Layout(
     ],
     remedy=f"export from Slurm with `{_COMMAND}`",
 )
-QUICK_LIMIT = 15 * MINUTE
-"""A longer limit is usually a partition's default, and says little about the job."""
-_MOST_GPUS = 1_000_000
 
 
 class _Identity(NamedTuple):
@@ -126,7 +123,8 @@ def _job(job_id: str, identity: _Identity, submit: int, runs: list[_Record]) -> 
         user=identity.user,
         shape=last.shape,
         duration=sum(run.elapsed for run in runs),
-        min_runtime=last.limit if last.limit and last.limit <= QUICK_LIMIT else None,
+        # A longer limit is usually a partition's default, and says little about the job.
+        min_runtime=last.limit if last.limit and last.limit <= QUICK_SLICE else None,
         pool=last.partition,
     )
 
@@ -213,6 +211,6 @@ class _Columns:
         counts = (found.nodes for found in stated if found.nodes)
         nodes = self._nodes.get(row) or next(counts, 1)
         gpus = next((f.gpus * (nodes if f.per_node else 1) for f in stated if f.gpus), 0)
-        if gpus > _MOST_GPUS:
+        if gpus > MOST:
             raise self._table.mistake(row.line, f"no job has {gpus:,} GPUs; correct the row")
         return _spread(gpus, nodes)
