@@ -169,6 +169,18 @@ def test_a_custom_resource_of_the_wrong_shape_is_refused():
     assert "not a well-formed PyTorchJob" in judge(thing).refusal
 
 
+def test_affinities_that_combine_in_too_many_ways_are_refused():
+    def group(number):
+        needs = ({"key": f"rack-{number}", "operator": each} for each in ("Exists", "DoesNotExist"))
+        terms = {"nodeSelectorTerms": [{"matchExpressions": [need]} for need in needs]}
+        affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+        return {"replicas": 1, "template": template(affinity=affinity)}
+
+    thing = workload("RayCluster")
+    thing["spec"]["workerGroupSpecs"] = [group(number) for number in range(30)]
+    assert "combine in over 1,000 ways" in judge(thing).refusal
+
+
 def test_the_last_policy_serves_while_the_database_is_away():
     def fail():
         raise UnavailableError("away")
@@ -194,7 +206,11 @@ def test_only_a_refusal_waits_for_the_policy_to_be_read_again():
 
 
 @pytest.mark.parametrize(
-    "thing", [None, {}, {"kind": "Pod", "apiVersion": 1}, bare("Pod") | {"metadata": []}]
+    "thing",
+    [
+        *(None, {}, {"kind": "Pod", "apiVersion": 1}),
+        *(bare("Pod") | {"metadata": each} for each in ([], {"ownerReferences": [None]})),
+    ],
 )
 def test_a_body_that_is_no_review_is_refused(rig, thing):
     request = {"uid": "1", "userInfo": {"username": "ana"}, "object": thing}

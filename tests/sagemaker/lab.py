@@ -7,6 +7,7 @@ from fairgpu.service.service import Service
 from fairgpu.service.startup import seed_policy
 from fairgpu.store.database import Store
 from fairgpu.store.records import UserRecord
+from tests.servers.snapshots import new_store
 from tests.servers.training import ACCOUNT, ROLE, request
 from tests.waiting import wait_until
 
@@ -38,7 +39,7 @@ class Lab:
     admin = ADMIN
 
     def __init__(self, database, data, policy=POLICY):
-        self.store, self.site = Store(database), ThisMachine(data)
+        self.store, self.site = new_store(database), ThisMachine(data)
         seed_policy(self.store, self.site, Policy.parse(policy))
         with self.store.write() as transaction:
             transaction.users.add(ADA)

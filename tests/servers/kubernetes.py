@@ -33,6 +33,20 @@ _USERS = {
     "system:kube-controller-manager": "system:authenticated",
     "system:kube-scheduler": "system:authenticated",
 }
+# Each of the others would take time to start, and has no bearing on workloads or nodes.
+_CONTROLLERS = (
+    *(
+        "job",
+        "cronjob",
+        "deployment",
+        "replicaset",
+        "statefulset",
+        "daemonset",
+        "ttl-after-finished",
+    ),
+    *("garbagecollector", "podgc", "nodelifecycle", "taint-eviction-controller"),
+    *("namespace", "serviceaccount"),
+)
 
 
 def free_ports(count: int) -> list[int]:
@@ -164,6 +178,9 @@ class Cluster:
             f"--listen-peer-urls={peers}",
             f"--initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}",
+            # A lone member would wait a second before it elects itself.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
         )
         self.start_api_server()
         for kind in crds.CUSTOM_KINDS:
@@ -187,15 +204,17 @@ class Cluster:
             self._spawn(
                 "kube-controller-manager",
                 *flags("system:kube-controller-manager"),
+                f"--controllers={','.join(_CONTROLLERS)}",
                 "--use-service-account-credentials",
                 f"--root-ca-file={self.authority}",
                 f"--flex-volume-plugin-dir={self.folder / 'flex'}",
             )
 
     def _spawn(self, name: str, *flags: str) -> None:
+        environment = self.environment() | {"GOGC": "300"}
         with (self.folder / f"{name}.log").open("a") as log:
             self._processes[name] = subprocess.Popen(
-                [program(name), *flags], env=self.environment(), stdout=log, stderr=log
+                [program(name), *flags], env=environment, stdout=log, stderr=log
             )
 
     def _stop(self, name: str) -> None:

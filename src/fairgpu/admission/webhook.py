@@ -33,6 +33,25 @@ class _Review(msgspec.Struct):
     request: _Question
 
 
+class _Typed(msgspec.Struct, rename="camel"):
+    api_version: str
+    kind: str
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str | None = None
+    generate_name: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: list[_Typed] | None = None
+
+
+class _Outline(_Typed):
+    """What the API server has checked of any object before it asks."""
+
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+
+
 class Webhook:
     """It needs no scheduler, so every replica serves it."""
 
@@ -75,12 +94,11 @@ def _judge(body: bytes, policy: Policy) -> tuple[str, Verdict]:
 
 
 def _placed(obj: Json, namespace: str) -> Json:
-    metadata = obj.get("metadata", {})
-    if not all(isinstance(obj.get(key), str) for key in ("apiVersion", "kind")) or not isinstance(
-        metadata, dict
-    ):
-        raise InvalidError("the AdmissionReview holds no Kubernetes object")
-    return obj | {"metadata": metadata | {"namespace": namespace}}
+    try:
+        msgspec.convert(obj, _Outline)
+    except msgspec.ValidationError as error:
+        raise InvalidError(f"the AdmissionReview holds no Kubernetes object: {error}") from None
+    return obj | {"metadata": obj.get("metadata", {}) | {"namespace": namespace}}
 
 
 def _reply(uid: str, verdict: Verdict) -> bytes:

@@ -3,11 +3,20 @@ import pytest
 from tests.kubernetes.backend.site import Site
 from tests.kubernetes.backend.wire import Wire
 
+# These only spare a real cluster's API server and database.
+_PAUSES = {
+    "engine.workload.RETRY_DEFERRED": 100,
+    "intake.intake.TICK": 0.05,
+    "intake.desk.LOOK_AGAIN": 0.05,
+    "intake.notices.FIRST_AFTER": 0.05,
+}
+
 
 @pytest.fixture
 def site(tmp_path, api, kubelet, namespace, fairgpu_kubeconfig, caplog, monkeypatch):
     """Not yet started. A test fails if any of fairgpu's threads met an unforeseen error."""
-    monkeypatch.setattr("fairgpu.service.engine.workload.RETRY_DEFERRED", 100)
+    for name, pause in _PAUSES.items():
+        monkeypatch.setattr(f"fairgpu.service.{name}", pause)
     site = Site(tmp_path / "data", api, kubelet, namespace)
     yield site
     site.close()

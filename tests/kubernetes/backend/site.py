@@ -6,10 +6,12 @@ import pytest
 
 from fairgpu.model.views import JobSpec
 from fairgpu.policy.policy import Policy
-from fairgpu.service.startup import open_service
+from fairgpu.service.pools import ThisMachine
+from fairgpu.service.service import Service
+from fairgpu.service.startup import seed_policy
 from fairgpu.store.jobs import JobFilter
 from fairgpu.store.records import UserRecord
-from tests.servers.snapshots import snapshot
+from tests.servers.snapshots import new_store, snapshot
 from tests.waiting import wait_until
 
 ADMIN = UserRecord(name="admin", admin=True)
@@ -29,6 +31,7 @@ class Site:
     def __init__(self, data, api, kubelet, namespace):
         self.api, self.kubelet, self.namespace = api, kubelet, namespace
         self._data, self._stack = data, ExitStack()
+        self._store = None
 
     def policy(self, pool="", grace="30s", more=""):
         return POLICY.format(namespace=self.namespace, pool=pool, grace=grace, more=more)
@@ -41,16 +44,30 @@ class Site:
         return self
 
     def open(self, policy=None):
-        self.service = self._stack.enter_context(open_service(self._data, policy, None))
+        """Without the chores, which have tests of their own."""
+        machine = ThisMachine(self._data)
+        self._store = self._store or new_store(self._data / "fairgpu.db")
+        seed_policy(self._store, machine, policy)
+        with self._store.write() as transaction:
+            if not transaction.users.get(ADMIN.name):
+                transaction.users.add(ADMIN)
+        self.service = Service(self._store, machine)
+        self._stack.callback(self.service.close)
+
+    def stop(self):
+        self._stack.close()
 
     def close(self):
-        self._stack.close()
+        self.stop()
+        if self._store:
+            self._store.close()
+        self._store = None
 
     def await_contact(self):
         wait_until(lambda: not self.pool().outage, 60)
 
     def restart(self, meanwhile=lambda: None):
-        self.close()
+        self.stop()
         meanwhile()
         self.open()
         self.await_contact()

@@ -190,7 +190,7 @@ def test_an_api_server_that_is_down_at_the_start_costs_no_run(site, wire):
     site.start()
     _, spare = site.run(job("spare", min_runtime="0"))
     _, waiting = site.queue(job("waiting", spec=pod_spec(9)))
-    site.close()
+    site.stop()
     wire.cut()
     site.open()
     wait_until(lambda: "cannot be reached" in site.service.jobs.why(waiting).summary)

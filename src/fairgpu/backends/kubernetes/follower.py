@@ -60,7 +60,7 @@ class Follower:
         self._grace, self._kill_at = subject.launch.grace / SECOND, inf
         self._removed: str | None = None
         self._trouble: str | None = None
-        self._troubled_at = inf
+        self._give_up_at = inf
         self._readiness = Readiness(around.pool.ready_timeout)
         self._halted_at: float | None = None
         self._ran = True
@@ -118,13 +118,13 @@ class Follower:
 
     def _tend(self) -> float | None:
         now, members = time.monotonic(), self.subject.members()
-        if not self._trouble and (trouble := self._find_trouble(members, now)):
-            self._trouble, self._troubled_at = trouble, now
-        if self.subject.fate() or now >= self._troubled_at + SETTLE:
+        if not self._trouble:
+            self._look_for_trouble(members, now)
+        if self.subject.fate() or now >= self._give_up_at:
             self._kill_at = min(self._kill_at, now + self._grace)
             return self._wind_down()
         if self._trouble:
-            return self._troubled_at + SETTLE - now
+            return self._give_up_at - now
         if not self.subject.admit():
             return _POLL
         self._place(members)
@@ -135,20 +135,21 @@ class Follower:
             self._around.report(Started(self._run, wall_clock()))
         return None
 
-    def _find_trouble(self, members: list[Json], now: float) -> str | None:
+    def _look_for_trouble(self, members: list[Json], now: float) -> None:
         launch, mirror = self.subject.launch, self._around.mirror
         had_pods, self._expects_pods = self._expects_pods, False
-        if had_pods and not members:
-            return "it has no pods left"
-        loss = self.subject.interference() or troubles.loss(launch, members, mirror)
-        if loss or self._removed:
-            return loss or self._removed
-        delay = troubles.delay(launch, members, mirror, started=self._started)
-        self.hindrance = delay and (self._error or delay)
-        self._readiness.note(members, now, whole=delay is None)
-        if now >= self._readiness.due:
-            return f"{self._readiness.complaint}: {self.hindrance}"
-        return None
+        none_left = "it has no pods left" if had_pods and not members else None
+        if certain := self.subject.interference() or troubles.lost_node(launch, mirror):
+            self._trouble, self._give_up_at = certain, now
+        elif removal := none_left or troubles.lost_pod(members) or self._removed:
+            self._trouble, self._give_up_at = removal, now + SETTLE
+        else:
+            delay = troubles.delay(launch, members, mirror, started=self._started)
+            self.hindrance = delay and (self._error or delay)
+            self._readiness.note(members, now, whole=delay is None)
+            if now >= self._readiness.due:
+                self._trouble = f"{self._readiness.complaint}: {self.hindrance}"
+                self._give_up_at = now
 
     def _place(self, members: list[Json]) -> None:
         """Pods beyond the run's size stay at the gate."""

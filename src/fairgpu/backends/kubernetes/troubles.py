@@ -29,11 +29,12 @@ def removal(pod: Json) -> str:
     return f"pod {name_of(pod)} was {f'evicted: {cause}' if cause else 'deleted'}"
 
 
-def loss(launch: Launch, members: Sequence[Json], mirror: Mirror) -> str | None:
-    """What the run cannot recover from."""
-    for node in launch.nodes:
-        if mirror.get(NODES, "", node) is None:
-            return f"its node {node} is gone"
+def lost_node(launch: Launch, mirror: Mirror) -> str | None:
+    gone = (node for node in launch.nodes if mirror.get(NODES, "", node) is None)
+    return next((f"its node {node} is gone" for node in gone), None)
+
+
+def lost_pod(members: Sequence[Json]) -> str | None:
     for pod in members:
         leaving = is_deleted(pod) and not pods.is_finished(pod)
         if mark_of(pod) and (leaving or (pods.is_finished(pod) and pods.disruption(pod))):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import yaml
 
 from fairgpu.model.errors import InvalidError, UnavailableError
 from fairgpu.model.extras import require_extra
@@ -62,7 +63,9 @@ def connect(kubeconfig: Path | None = None, as_user: str | None = None) -> "Api"
         return Api(client_adapter.Client(config, client_adapter.ConnectionParams()), as_user)
     except Exception as error:
         source = file or "the pod's service account"
-        raise InvalidError(f"{source} gives no access to a cluster: {error}") from error
+        # The parser would quote the line, which may hold a token.
+        cause = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else error
+        raise InvalidError(f"{source} gives no access to a cluster: {cause}") from None
 
 
 class Api:

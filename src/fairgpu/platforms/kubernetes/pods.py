@@ -10,6 +10,7 @@ from math import ceil
 from fairgpu.model.constraints import Constraints, Operator, Requirement, Toleration
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.jobs import Shape
+from fairgpu.model.limits import MOST_AFFINITY_TERMS
 from fairgpu.platforms.kubernetes.names import GATE
 from fairgpu.platforms.kubernetes.objects import Json, dig, true_condition
 
@@ -140,6 +141,11 @@ def _common(each: Sequence[Constraints]) -> Constraints:
     first, *others = dict.fromkeys(each)
     terms, tolerations = first
     for other in others:
+        if len(terms) * len(other.terms) > MOST_AFFINITY_TERMS:
+            raise InvalidError(
+                f"its pods' node affinities combine in over {MOST_AFFINITY_TERMS:,} ways; "
+                "give its pods with GPUs the same affinity"
+            )
         pairs = product(terms or [()], other.terms or [()])
         terms = tuple(dict.fromkeys(tuple(dict.fromkeys(a + b)) for a, b in pairs if a or b))
         tolerations = tuple(one for one in tolerations if one in other.tolerations)

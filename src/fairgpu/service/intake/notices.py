@@ -35,7 +35,7 @@ class _Notice(NamedTuple):
 class _Turn:
     situation: object
     due: float
-    gap: float = FIRST_AFTER
+    gap: float
 
 
 class Notices:
@@ -64,7 +64,7 @@ class Notices:
             situation = seen.reading, filed.get(uid), job and job.runs
             turn = self._turns.get(uid)
             same = turn and turn.situation == situation
-            turns[uid] = turn if turn and same else _Turn(situation, now + FIRST_AFTER)
+            turns[uid] = turn if turn and same else _Turn(situation, now + FIRST_AFTER, FIRST_AFTER)
         self._turns = turns
         due = [uid for uid, turn in turns.items() if turn.due <= now]
         due = sorted(due, key=lambda uid: (turns[uid].gap, turns[uid].due))[:_MOST_AT_ONCE]

@@ -52,7 +52,11 @@ class Submitted(Whole):
     def fate(self) -> End | None:
         if self._refusal or self._is_unseen():
             return self._refusal
-        for pod in self.members():
+        members = self.members()
+        # The Job's controller takes a second to say so, in which the GPUs would stand idle.
+        if sum(pods.phase_of(pod) == "Succeeded" for pod in members) == self.launch.shape.replicas:
+            return Exited(self._run, wall_clock(), 0)
+        for pod in members:
             if pods.phase_of(pod) == "Failed" and not (is_deleted(pod) or pods.disruption(pod)):
                 return failure_of(pod, self.launch)
         return super().fate()
