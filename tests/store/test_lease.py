@@ -122,3 +122,11 @@ def test_a_change_is_news_to_the_others_once_committed(replica):
         transaction.changes.announce(7)
         assert a.listen(0) == News(changed=False, resigned=False)
     assert a.listen(30) == News(changed=True, resigned=False)
+
+
+def test_a_dead_leaders_lease_lapses_when_the_databases_clock_is_set_back(replica, database_url):
+    a, b = replica("a"), replica("b")
+    assert (a.take(), b.take()) == (1, None)
+    with psycopg.connect(database_url) as connection:
+        connection.execute("UPDATE leader SET renewed_at = renewed_at + 86400000")
+    assert b.take() == 2

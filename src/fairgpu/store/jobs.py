@@ -37,6 +37,7 @@ _WITH_TASKS = select(jobs).where(
 _BY_KEY = select(jobs).where(
     jobs.c.owner == bindparam("owner"), jobs.c.idempotency_key == bindparam("key")
 )
+_ALL_LIVE = select(jobs).where(LIVE)
 _NEWEST = select(func.max(jobs.c.id))
 _SAVE_PROGRESS = update(jobs).where(jobs.c.id == bindparam("job"))
 _ENVIRONMENT = select(environments.c.variables).where(environments.c.job == bindparam("job"))
@@ -92,7 +93,7 @@ class Jobs(Repository):
         return sorted((job for chunk in chunks for job in chunk), key=lambda job: job.id)
 
     def live(self) -> list[JobRecord]:
-        return sorted(self._all(JobRecord, select(jobs).where(LIVE)), key=lambda job: job.id)
+        return sorted(self._all(JobRecord, _ALL_LIVE), key=lambda job: job.id)
 
     def newest_id(self) -> int:
         return self._db.scalar(_NEWEST) or 0

@@ -1,21 +1,19 @@
 """Runs, and the ledger of the time that they held."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
-    Row,
     Select,
     bindparam,
     case,
     func,
     insert,
-    literal_column,
     select,
-    union_all,
+    text,
     update,
 )
 
@@ -27,6 +25,33 @@ from fairgpu.store.tables.core import jobs, ledger, runs
 _INSERT, _APPEND = insert(runs), insert(ledger)
 _SAVE = update(runs).where(runs.c.job == bindparam("of"), runs.c.number == bindparam("nth"))
 _ENTRY = [column for column in ledger.c if column.name != "id"]
+_OPEN = select(runs).where(runs.c.ended_at.is_(None))
+_OPEN_OF = _OPEN.where(runs.c.job.in_(bindparam("ids", expanding=True)))
+_START, _END, _STEP = (bindparam(name, type_=BigInteger) for name in ("start", "end", "step"))
+_FUNDED = select(ledger.c.account).where(
+    ledger.c.pool == bindparam("pool"), ledger.c.ended_at > _START, ledger.c.claim == Claim.FUNDED
+)
+_SINCE = case((ledger.c.started_at > _START, ledger.c.started_at), else_=_START)
+_FUNDED_SINCE = _FUNDED.add_columns(
+    func.sum(ledger.c.gpus * (ledger.c.ended_at - _SINCE))
+).group_by(ledger.c.account)
+
+
+def _funded_by_step() -> Select[Any]:
+    """Entries are merged if they begin, end and leave the quick lane in the same steps."""
+    c = ledger.c
+    until = case((c.ended_at < _END, c.ended_at), else_=_END)
+    quick = case(
+        (c.quick_until < _SINCE, _SINCE), (c.quick_until > until, until), else_=c.quick_until
+    )
+    edges: list[ColumnElement[int]] = [_SINCE, until, quick]
+    steps = [(edge // _STEP).label(f"step_{number}") for number, edge in enumerate(edges)]
+    parts = (func.sum(c.gpus * (edge % _STEP)) for edge in edges)
+    query = _FUNDED.add_columns(*steps, func.sum(c.gpus), *parts).where(c.started_at < _END)
+    return query.group_by(*(text(step.name) for step in steps), c.account)
+
+
+_FUNDED_BY_STEP = _funded_by_step()
 
 
 class Funded(NamedTuple):
@@ -55,9 +80,9 @@ class Runs(Repository):
         """By job."""
         if ids is not None and not ids:
             return {}
-        query = select(runs).where(runs.c.ended_at.is_(None))
-        query = query if ids is None else query.where(runs.c.job.in_(ids))
-        return {run.job: run for run in self._all(RunRecord, query)}
+        if ids is None:
+            return {run.job: run for run in self._all(RunRecord, _OPEN)}
+        return {run.job: run for run in self._all(RunRecord, _OPEN_OF, ids=list(ids))}
 
     def open_time_by_sweep(self, now: int) -> dict[int, int]:
         """How long the tasks that are running have run, together."""
@@ -83,52 +108,39 @@ class Ledger(Repository):
 
     def funded_by_step(self, pool: str, start: int, end: int, step: int) -> Iterator[Funded]:
         """The span's funded time, in steps counted from the epoch. The database does the sums."""
-        c = ledger.c
-        in_span = select(c.account).where(c.pool == pool, c.ended_at > start)
-        in_span = in_span.where(c.claim == Claim.FUNDED, c.started_at < end)
-
-        def by_step(entries: Select[Any], until: ColumnElement[int]) -> dict[str, Counter[int]]:
-            edges = union_all(
-                entries.add_columns(clamp(c.started_at).label("at"), c.gpus.label("gpus")),
-                entries.add_columns(clamp(until), -c.gpus),
-            ).subquery()
-            number, into = edges.c.at // literal_column(str(step), BigInteger), edges.c.at % step
-            sums = func.sum(edges.c.gpus), func.sum(edges.c.gpus * into)
-            query = select(edges.c.account, number, *sums).group_by(edges.c.account, number)
-            return _integrated(self._db.execute(query.order_by(edges.c.account, number)), step)
-
-        def clamp(instant: ColumnElement[int]) -> ColumnElement[int]:
-            return case((instant < start, start), (instant > end, end), else_=instant)
-
-        quick_end = case((c.quick_until < c.ended_at, c.quick_until), else_=c.ended_at)
-        quick = by_step(in_span.where(c.quick_until > c.started_at), quick_end)
-        for account, steps in by_step(in_span, c.ended_at).items():
-            for at, gpu_time in steps.items():
-                yield Funded(account, at, gpu_time, quick[account][at])
+        funded, quick = (defaultdict[str, _Steps](lambda: _Steps(step)) for _ in range(2))
+        span = {"pool": pool, "start": start, "end": end, "step": step}
+        for account, *numbers in self._db.execute(_FUNDED_BY_STEP, span):
+            first, last, last_quick, gpus, before, tail, quick_tail = map(int, numbers)
+            funded[account].add(gpus, first, before, last, tail)
+            quick[account].add(gpus, first, before, last_quick, quick_tail)
+        for account, steps in funded.items():
+            quick_times = dict(quick[account].times())
+            for at, gpu_time in steps.times():
+                yield Funded(account, at, gpu_time, quick_times.get(at, 0))
 
     def funded_since(self, pool: str, instant: int) -> dict[str, int]:
         """GPU-milliseconds by account."""
-        start = case((ledger.c.started_at > instant, ledger.c.started_at), else_=instant)
-        query = (
-            select(ledger.c.account, func.sum(ledger.c.gpus * (ledger.c.ended_at - start)))
-            .where(ledger.c.pool == pool, ledger.c.ended_at > instant)
-            .where(ledger.c.claim == Claim.FUNDED)
-            .group_by(ledger.c.account)
-        )
-        return {account: int(gpu_time) for account, gpu_time in self._db.execute(query)}
+        rows = self._db.execute(_FUNDED_SINCE, {"pool": pool, "start": instant})
+        return {account: int(gpu_time) for account, gpu_time in rows}
 
 
-def _integrated(changes: Iterable[Row[Any]], step: int) -> dict[str, Counter[int]]:
-    """Each row has a step's net change in GPUs, and the time in it that came before the changes.
+class _Steps:
+    """GPU time in each step, from stretches that may span many."""
 
-    An account's changes add up to nothing, so no GPUs carry over to the next account's rows.
-    """
-    found: dict[str, Counter[int]] = defaultdict(Counter)
-    held = done = 0
-    for account, number, change, before in changes:
-        for unchanged in range(done + 1, number) if held else ():
-            found[account][unchanged * step] = held * step
-        held, done = held + int(change), number
-        if gpu_time := held * step - int(before):
-            found[account][number * step] = gpu_time
-    return found
+    def __init__(self, step: int) -> None:
+        self._step, self._changes, self._parts = step, Counter[int](), Counter[int]()
+
+    def add(self, gpus: int, first: int, before: int, last: int, tail: int) -> None:
+        """The steps from `first` until `last`, less `before` in the one, plus `tail` in `last`."""
+        self._changes[first] += gpus
+        self._changes[last] -= gpus
+        self._parts[first] -= before
+        self._parts[last] += tail
+
+    def times(self) -> Iterator[tuple[int, int]]:
+        gpus = 0
+        for number in range(min(self._changes), max(self._changes) + 1):
+            gpus += self._changes.get(number, 0)
+            if gpu_time := gpus * self._step + self._parts.get(number, 0):
+                yield number * self._step, gpu_time
