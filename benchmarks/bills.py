@@ -14,6 +14,7 @@ import time
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -42,33 +43,39 @@ UNREAD = 32
 """Further columns, which make a row as wide as a provider's."""
 
 
-def write_bill(path, hours):
+def write_bill(path, hours, periods):
     """Every resource has tags of its own and a row for every so many hours. Gives the total."""
-    chance, total, periods = random.Random(1), 0, 720 // hours
-    times = [
-        f"{datetime.fromisoformat('2026-09-01') + timedelta(hours=hours * n):%FT%TZ}"
-        for n in range(periods + 1)
+    chance, total = random.Random(1), 0
+    first = datetime.fromisoformat("2026-09-01")
+    times = [f"{first + timedelta(hours=hours * n):%FT%TZ}".encode() for n in range(periods + 1)]
+    resources = [
+        f"Usage,AWS,Service {number % 20},"
+        f"arn:aws:ec2:us-west-2:123456789012:instance/i-{number:017x},"
+        f'"{{""team"": ""team{number % 50}"", ""Name"": ""host-{number}""}}"'.encode()
+        for number in range(-(-ROWS // periods))
     ]
-    unread = ',"some other value"' * UNREAD
-    with gzip.open(path, "wt", compresslevel=1) as file:
-        file.write(COLUMNS + "".join(f",x_Other{number}" for number in range(UNREAD)) + "\n")
-        for row in range(ROWS):
-            period, number = divmod(row, -(-ROWS // periods))
-            total += (amount := chance.randrange(10**11))
-            file.write(
-                f"0.{amount:011},0.{amount // 2:011},123456789012,USD,{times[0]},{times[period]},"
-                f"{times[period + 1]},Usage,AWS,Service {number % 20},"
-                f"arn:aws:ec2:us-west-2:123456789012:instance/i-{number:017x},"
-                f'"{{""team"": ""team{number % 50}"", ""Name"": ""host-{number}""}}"{unread}\n'
+    unread = b',"some other value"' * UNREAD
+    with gzip.open(path, "wb", compresslevel=1) as file:
+        file.write((COLUMNS + "".join(f",x_Other{n}" for n in range(UNREAD)) + "\n").encode())
+        for period, (start, end) in enumerate(pairwise(times)):
+            row = b"0.%%011d,0.%%011d,123456789012,USD,%b,%b,%b,%%b%b\n" % (
+                times[0],
+                start,
+                end,
+                unread,
             )
+            left = resources[: ROWS - period * len(resources)]
+            amounts = [chance.getrandbits(36) for _ in left]
+            total += sum(amounts)
+            file.write(b"".join(row % (a, a // 2, r) for a, r in zip(amounts, left, strict=True)))
     return Decimal(total) / 10**11
 
 
-def importing(name, hours):
+def importing(name, hours, periods):
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder)
         (data / "policy.yaml").write_text(POLICY)
-        total = write_bill(data / "bill.csv.gz", hours)
+        total = write_bill(data / "bill.csv.gz", hours, periods)
         with private_server(data / "policy.yaml", data) as client:
             (server,) = psutil.Process().children()
             url, token = (
@@ -141,8 +148,9 @@ def alarms_in_replay(trace_path, out):
 
 
 def main():
-    importing("hourly, of 1,389 resources", 1)
-    importing("daily, of 33,334 resources", 24)
+    importing("hourly, of 1,389 resources", 1, 720)
+    importing("daily, of 33,334 resources", 24, 30)
+    importing("daily, of 200,000 resources", 24, 5)
     for noise in (0.05, 0.15, 0.25, 0.3):
         planted_jumps(noise)
     if (trace := PHILLY / "trace.csv").exists():

@@ -37,7 +37,7 @@ def test_a_preview_in_another_process_shows_who_gains_and_saves_nothing(rig):
     assert a.proposed.gpu_hours > 5 * z.proposed.gpu_hours
     assert z.proposed.mean_wait_seconds > z.current.mean_wait_seconds
     assert lab.proposed.gpu_hours == pytest.approx(8 + 8 * 48)
-    assert len(rig.service.governance.history()) == 1
+    assert rig.service.governance.export().number == 1
 
 
 def test_progress_can_be_read_while_it_runs(rig):

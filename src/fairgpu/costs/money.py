@@ -21,16 +21,8 @@ def ticks(amount: Decimal | Fraction) -> int:
     return numerator * TICKS // denominator
 
 
-def rounded(amount: int, places: int) -> int:
-    """Halves go up."""
-    step: int = TICKS // 10**places
-    return (amount + step // 2) // step * step
-
-
 def decimal(amount: int, places: int = 0) -> Decimal:
     """With no zeros at the end, beyond `places`."""
-    if not amount and not places:
-        return ZERO
     whole, part = divmod(abs(amount) // HOUR, 10**FINEST)
     digits = f"{part:0{FINEST}}".rstrip("0").ljust(places, "0")
     return Decimal(f"{'-' if amount < 0 else ''}{whole}.{digits}")
@@ -40,13 +32,12 @@ class Rounder:
     """Carries each remainder to the next amount, so that the results add up to the rounded sum."""
 
     def __init__(self, places: int, carried: int = 0) -> None:
-        self._step: int = TICKS // 10**places
-        self._carried = carried
+        self.step: int = TICKS // 10**places
+        self._rest = carried + self.step // 2
 
-    def __call__(self, amount: int) -> int:
+    def steps(self, amount: int) -> int:
+        """Halves go up."""
         if not amount:
             return 0
-        owed = amount + self._carried
-        result = (owed + self._step // 2) // self._step * self._step
-        self._carried = owed - result
-        return result
+        steps, self._rest = divmod(amount + self._rest, self.step)
+        return steps

@@ -5,40 +5,39 @@ from datetime import date
 from decimal import Decimal
 from operator import attrgetter
 
-from fairgpu.costs.money import Rounder, decimal, ticks
+from fairgpu.costs.money import ZERO, Rounder
 from fairgpu.costs.tally import Cell, Tally, Whose
+from fairgpu.model.bills import trimmed
 from fairgpu.model.cost_views import CostRow, RowKind
 from fairgpu.model.units import HOUR
 
 PLACES = 6
 """For GPU time. What bills say is never rounded."""
+_STEPS = Decimal(10**PLACES)
 _ORDER = {kind: place for place, kind in enumerate(RowKind)}
 _Cells = dict[tuple[Whose, date | None], Cell]
 
 
 def rows_of(tally: Tally) -> tuple[Decimal, list[CostRow]]:
     """The total and the rows: by date, and then the dearest first."""
-    round_off, total, rows = Rounder(PLACES), 0, []
+    steps, rows = Rounder(PLACES).steps, []
     for ((kind, keys), when), cell in sorted(_within_limit(tally).items(), key=_place):
-        exact = cell.used, cell.idle, cell.lost, cell.spare, cell.unclaimed
-        used, idle, lost, spare, unclaimed = map(round_off, exact)
-        billed = ticks(cell.billed) if cell.billed else 0
-        cost = used + idle + lost + spare + unclaimed + billed
-        total += cost
+        used, idle, lost, spare = map(steps, (cell.used, cell.idle, cell.lost, cell.spare))
+        cost = (used + idle + lost + spare + steps(cell.unclaimed)) / _STEPS
         row = CostRow(
             kind=kind,
             keys=tally.question.keys_of(keys, when),
-            cost=decimal(cost),
-            used=decimal(used),
-            idle=decimal(idle),
-            lost=decimal(lost),
-            spare=decimal(spare),
-            billed=decimal(billed),
+            cost=trimmed(cost + cell.billed) if cell.billed else cost,
+            used=used / _STEPS,
+            idle=idle / _STEPS,
+            lost=lost / _STEPS,
+            spare=spare / _STEPS,
+            billed=trimmed(cell.billed) if cell.billed else ZERO,
             gpu_hours=round(cell.time / HOUR, PLACES),
             idle_gpu_hours=round(max(0, cell.idle_time) / HOUR, PLACES),
         )
         rows.append(row)
-    return decimal(total), rows
+    return trimmed(sum((row.cost for row in rows), ZERO)), rows
 
 
 def _within_limit(tally: Tally) -> _Cells:

@@ -48,9 +48,9 @@ def unbooked(
         left[line.item] = time - line.card_time, cost - line.exact
         carried += line.exact - line.amount
         changed.discard(line.item)
-    round_off = Rounder(CENTS, carried)
+    cents = Rounder(CENTS, carried)
     # With an account's lines together, its total too is within a cent.
     for item in sorted(left, key=lambda item: [(not part, part or "") for part in item[1:] + item]):
         time, cost = left[item]
         if cost or item in changed:
-            yield Line(item, month, time, cost, round_off(cost))
+            yield Line(item, month, time, cost, cents.steps(cost) * cents.step)

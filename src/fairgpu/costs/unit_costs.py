@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from fairgpu.costs.money import decimal, rounded
+from fairgpu.costs.money import Rounder
 from fairgpu.costs.question import Dimension, Question
 from fairgpu.costs.tally import Keys, Tally
 from fairgpu.model.cost_views import CostRow, RowKind
@@ -28,7 +28,9 @@ class _Count:
             self.count, self.cost = (self.count or 0) + sum(counts), self.cost + cost
 
     def cost_of(self, unit: int) -> Decimal | None:
-        return decimal(rounded(self.cost * unit // self.count, _PLACES)) if self.count else None
+        if not self.count:
+            return None
+        return Decimal(Rounder(_PLACES).steps(self.cost * unit // self.count)) / 10**_PLACES
 
 
 def added_to(

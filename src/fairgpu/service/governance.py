@@ -74,10 +74,6 @@ class Governance:
             raise NotFoundError(f"there is no revision {number}; they go from 1 to {latest}")
         return _revision_view(revision, _STAMP.format(latest) + revision.source)
 
-    def history(self) -> list[views.PolicyRevision]:
-        with self._context.store.read() as transaction:
-            return [_revision_view(each, each.source) for each in transaction.revisions.after(0)]
-
     def page(self, cursor: str | None, limit: int) -> views.Page[views.PolicyRevision]:
         """The newest first."""
         with self._context.store.read() as transaction:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import msgspec
-from sqlalchemy import ColumnElement, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
 
 from fairgpu.model.cases import CaseState, Event
 from fairgpu.model.findings import Kind
@@ -17,6 +17,14 @@ from fairgpu.store.tables.notices import notices
 from fairgpu.zombies.cases import Case
 
 _OPEN = cases.c.state.in_([state for state in CaseState if state is not CaseState.CLOSED])
+_CASES = select(cases.c.id, cases.c.record).order_by(cases.c.id)
+_OPEN_ON = _CASES.where(_OPEN, cases.c.resource == bindparam("resource"))
+_TIMED = select(cases.c.resource).where(cases.c.due_at <= bindparam("now")).order_by(cases.c.due_at)
+_TOLD = (
+    select(cases.c.resource)
+    .join(notices, notices.c.key == cases.c.awaited_notice)
+    .where(notices.c.delivered_at.is_not(None))
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +63,7 @@ class Cases(Repository):
 
     def open_on(self, resource: str) -> list[Case]:
         """`resource` is a resource's key, here and below."""
-        return self._where(_OPEN, cases.c.resource == printable(resource))
+        return self._all(_case, _OPEN_ON, resource=printable(resource))
 
     def all_on(self, resource: str) -> list[Case]:
         return self._where(cases.c.resource == printable(resource))
@@ -75,10 +83,8 @@ class Cases(Repository):
 
     def due(self, now: int) -> list[str]:
         """The resources with a step to take, or with a notice that has just been delivered."""
-        timed = select(cases.c.resource).where(cases.c.due_at <= now).order_by(cases.c.due_at)
-        told = select(cases.c.resource).join(notices, notices.c.key == cases.c.awaited_notice)
-        told = told.where(notices.c.delivered_at.is_not(None))
-        return list(dict.fromkeys([*self._db.scalars(timed), *self._db.scalars(told)]))
+        timed = self._db.scalars(_TIMED, {"now": now})
+        return list(dict.fromkeys([*timed, *self._db.scalars(_TOLD)]))
 
     def make_all_due(self, now: int) -> None:
         self._db.execute(update(cases).where(_OPEN).values(due_at=now))
@@ -118,8 +124,7 @@ class Cases(Repository):
         return self._db.scalar(query.where(case_events.c.at >= start, case_events.c.at < end)) or 0
 
     def _where(self, *tests: ColumnElement[bool]) -> list[Case]:
-        query = select(cases.c.id, cases.c.record).where(*tests)
-        return self._all(_case, query.order_by(cases.c.id))
+        return self._all(_case, _CASES.where(*tests))
 
 
 def _case(id: int, record: dict[str, object]) -> Case:

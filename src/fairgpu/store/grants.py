@@ -1,9 +1,9 @@
 """Requests, and the grants that they become."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
-from sqlalchemy import func, select, update
+from sqlalchemy import bindparam, func, or_, select, update
 
 from fairgpu.model.grants import GrantState
 from fairgpu.policy.transfers import Transfer
@@ -13,6 +13,13 @@ from fairgpu.store.tables.budgets import grants
 from fairgpu.store.tables.core import jobs
 
 OPEN = (GrantState.REQUESTED, GrantState.GRANTED)
+_TRANSFERS = (
+    select(*(grants.c[field.name] for field in fields(Transfer)))
+    .where(or_(grants.c.state == GrantState.GRANTED, grants.c.state == GrantState.ENDED))
+    .where(grants.c.min_runtime.is_(None), grants.c.ends_at > grants.c.starts_at)
+    .where(grants.c.ends_at > bindparam("since"))
+    .order_by(grants.c.id)
+)
 
 
 @dataclass(kw_only=True)
@@ -86,13 +93,7 @@ class Grants(Repository):
 
     def transfers(self, since: int) -> list[Transfer]:
         """The grants of time that last past an instant, whether or not they have begun."""
-        c = grants.c
-        query = (
-            select(c.pool, c.account, c.source, c.gpus, c.starts_at, c.ends_at)
-            .where(c.state.in_([GrantState.GRANTED, GrantState.ENDED]), c.ends_at > since)
-            .where(c.min_runtime.is_(None), c.ends_at > c.starts_at)
-        )
-        return self._all(Transfer, query.order_by(c.id))
+        return self._all(Transfer, _TRANSFERS, since=since)
 
     def slices(self, since: int) -> list[GrantRecord]:
         """Those that could run past an instant: granted, or ended with a job that goes on."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache, reduce
+from itertools import starmap
 from operator import add
 from typing import Any
 
@@ -31,7 +32,7 @@ from fairgpu.costs.holdings import (
     pipeline_in,
 )
 from fairgpu.costs.money import TICKS
-from fairgpu.costs.question import LABEL, Dimension
+from fairgpu.costs.question import LABEL, Dimension, too_much
 from fairgpu.model.jobs import Claim
 from fairgpu.model.observations import GpuDay
 from fairgpu.model.units import HOUR
@@ -68,6 +69,7 @@ class Holdings(Repository):
         where: Filters,
         *,
         after: int = 0,
+        most: int | None = None,
         of_jobs: Collection[int] | None = None,
     ) -> Iterator[Stretch]:
         """Those that overlap the span, open runs too, less what is rolled up to entry `after`."""
@@ -85,15 +87,15 @@ class Holdings(Repository):
         elif after:
             yield from self._stretches(entered.where(ledger.c.id > after))
             yield from self._stretches(entered.where(_DEFERRED))
+        elif most:
+            if len(rows := self._db.execute(entered.limit(most + 1)).all()) > most:
+                raise too_much(most)
+            yield from starmap(_stretch, rows)
         else:
             yield from self._stretches(entered)
         for stretch in self._stretches(running):
             if of_jobs is None or stretch.holder.job in of_jobs:
                 yield stretch
-
-    def has_more_than(self, most: int, start: int, end: int, where: Filters) -> bool:
-        query = select(ledger.c.id).where(*_entries_in(start, end, where))
-        return self._db.scalar(query.offset(most).limit(1)) is not None
 
     def dearest(
         self, count: int, spans: Sequence[tuple[int, int, Mapping[str, Rate]]], where: Filters
@@ -166,7 +168,7 @@ class Holdings(Repository):
         return {row.id: row.name for chunk in chunks for row in chunk}
 
     def _stretches(self, query: Select[Any]) -> Iterator[Stretch]:
-        return (_stretch(*row) for row in self._db.execute(query))
+        return starmap(_stretch, self._db.execute(query))
 
 
 def _entries_in(start: int, end: int, where: Filters) -> list[ColumnElement[bool]]:

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from fairgpu.model.notices import Audience, Message
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.notices import notices
+
+_BY_KEY = select(notices).where(notices.c.key == bindparam("key"))
 
 
 @dataclass(kw_only=True)
@@ -51,7 +53,7 @@ class Notices(Repository):
         return new
 
     def get(self, key: str) -> NoticeRecord | None:
-        return self._first(NoticeRecord, select(notices).where(notices.c.key == key))
+        return self._first(NoticeRecord, _BY_KEY, key=key)
 
     def withdraw(self, key: str) -> None:
         """Forget a notice that nobody has had."""

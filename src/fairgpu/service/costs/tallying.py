@@ -8,7 +8,7 @@ from itertools import chain
 from fairgpu.costs.calendar import ONE_DAY, Calendar, by_month, days
 from fairgpu.costs.capacity import Capacity, PoolPrices
 from fairgpu.costs.holdings import Holder, Holding
-from fairgpu.costs.question import Dimension, Question, too_much
+from fairgpu.costs.question import Dimension, Question
 from fairgpu.costs.tally import Tally
 from fairgpu.policy.policy import Policy
 from fairgpu.service.costs.charges import owned_charges
@@ -71,10 +71,8 @@ class _Gathering:
             self.tally.single_out(
                 self._observed(self._observations.midnights(*self._span), dearest)
             )
-        elif question.most and holdings.has_more_than(question.most, *self._span, question.where):
-            raise too_much(question.most)
         else:
-            self._add_all(None)
+            self._add_all(None, most=question.most)
         if question.covers_pools:
             self.tally.add_unheld(self._held)
 
@@ -90,13 +88,15 @@ class _Gathering:
                 holder = Holder(None, *owner, charges.tags, None, resource or None, charges.service)
                 self.tally.add_billed(holder, costs)
 
-    def _add_all(self, position: int | None, *, lump_jobs: bool = False) -> None:
+    def _add_all(
+        self, position: int | None, *, lump_jobs: bool = False, most: int | None = None
+    ) -> None:
         """From the roll-up as far as that has got, and for the rest from what it is made of."""
         stale = set(self._transaction.roll_up.stale())
 
         def unrolled() -> Iterator[Holding]:
             for stretch in self._transaction.holdings.stretches(
-                *self._span, self._now, self._question.where, after=position or 0
+                *self._span, self._now, self._question.where, after=position or 0, most=most
             ):
                 stale.update(stretch.lost_midnights())
                 yield from stretch.by_day(self._calendar, *self._span)

@@ -30,7 +30,10 @@ _Kind = TypeEngine[Any] | type[TypeEngine[Any]]
 
 
 class Value(TypeDecorator[Any]):
-    """A typed value, kept as JSON."""
+    """A typed value, kept as JSON.
+
+    Old rows must stay readable, so a new field needs a default, and anything else a migration.
+    """
 
     impl = JSON
     cache_ok = True
