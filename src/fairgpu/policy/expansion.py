@@ -30,19 +30,20 @@ def first_excess(events: Iterable[yaml.Event]) -> tuple[int, str] | None:
     # For each open collection: its anchor, the totals at its start, and its depth so far.
     opened: list[tuple[str | None, _Extent]] = []
     for event in events:
-        depth = 0
+        # Each value is kept with its whole location, and so is each mistake in one.
+        depth, weight = 0, 1 + len(opened) // 10
         if isinstance(event, yaml.ScalarEvent):
             anchored[event.anchor] = _Extent(1, len(event.value))
-            values, characters = values + 1, characters + len(event.value)
+            values, characters = values + weight, characters + len(event.value)
         elif isinstance(event, yaml.AliasEvent):
             extent = anchored.get(event.anchor, _Extent(1))
-            values, characters = values + extent.values, characters + extent.characters
+            values, characters = values + weight * extent.values, characters + extent.characters
             depth = extent.depth
         elif isinstance(event, yaml.CollectionStartEvent):
             # An alias inside what it names would expand for ever.
             anchored[event.anchor] = _Extent(depth=DEEPEST_NESTING)
             opened.append((event.anchor, _Extent(values, characters, 1)))
-            values += 1
+            values += weight
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = opened.pop()
             depth = start.depth

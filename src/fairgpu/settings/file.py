@@ -14,7 +14,7 @@ from fairgpu.policy.mistakes import describe
 from fairgpu.settings.aws import AwsSource
 from fairgpu.settings.bills import BillSource
 from fairgpu.settings.channels import NoticeSettings
-from fairgpu.settings.fields import Url
+from fairgpu.settings.fields import OpenUrl
 from fairgpu.settings.kubernetes import KubernetesSource
 from fairgpu.settings.mlflow import MlflowSource
 from fairgpu.settings.oidc import OidcSettings
@@ -38,7 +38,7 @@ class Sources(Section):
 
 
 class Settings(Section):
-    url: Url | None = None
+    url: OpenUrl | None = None
     """Where people reach this server, for the links in notices."""
     keep_logs: Span | None = None
     """How long after a job has ended its log is deleted. Without it, never."""

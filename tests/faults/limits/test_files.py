@@ -28,6 +28,7 @@ YAML = {
         + "".join(f"a{n + 1}: &a{n + 1} {{<<: *a{n}, <<: *a{n}}}\n" for n in range(60)),
         "over 500,000 keys and values",
     ),
+    "many deep values": ("[" * 90 + "a," * 60_000 + "]" * 90, "over 500,000 keys and values"),
     "long text": (f"a: &a {'x' * MIB}\nb: [{'*a,' * 10_000}]", "over 16 MiB of text"),
     "brackets": ("[" * MIB, "over 100 levels"),
     "a chain of aliases": (
