@@ -54,6 +54,7 @@ class Estate:
                 [Kind.IDLE_GPU, Kind.EXPIRED, Kind.LOW_TRAFFIC], fate.pick(1, 2)
             )
             deployment = self.deployments[name] = Deployment(kinds, self._uids)
+            self._warden.made(f"Deployment {name}")
         elif fate.chance(0.2):
             deployment.replicas = _REPLICAS
         else:
@@ -108,10 +109,8 @@ class Estate:
 
         return self._call(work)
 
-    def subject_of(self, resource):
-        """How notices name it, unless something else has that name now."""
-        there = resource.platform is Platform.JOB or self._same(resource)
-        return f"{resource.type} {resource.name}" if there else None
+    def still_has(self, resource):
+        return resource.platform is Platform.JOB or self._same(resource)
 
     def _call(self, work):
         return self._fate.call("remedy", SourceError, work)

@@ -6,6 +6,8 @@ from collections import Counter
 from fairgpu.model.errors import UnavailableError
 from tests.scheduling.harness import MONDAY
 
+ZOMBIES_EVERY = 3
+
 
 class Crash(BaseException):
     """Nothing catches it, as nothing catches the death of a process."""
@@ -28,7 +30,7 @@ class Fate:
 
     def __init__(self, seed, crash_at=None):
         self.dice = dice = random.Random(seed)
-        self.now, self.with_zombies = MONDAY, seed % 3 == 0
+        self.now, self.with_zombies = MONDAY, seed % ZOMBIES_EVERY == 0
         self.counts, self.trace = Counter(), []
         self.calm = True
         self.boundaries, self._crash_at = 0, crash_at

@@ -50,7 +50,7 @@ class People:
     def __init__(self, fate, oracle, warden, estate, store):
         self._fate, self._oracle, self._warden = fate, oracle, warden
         self._estate, self._store = estate, store
-        self.unanswered = {}
+        self.unanswered, self._last_claim = {}, None
 
     def submit(self, server):
         fate, name = self._fate, f"j{len(self._oracle.specs)}"
@@ -127,12 +127,14 @@ class People:
         if case := self._open_case():
             hours, claims = self._fate.pick(1, 3, 100), self._warden.claimed_until
             until = self._fate.now + hours * HOUR
-            # A claim that gets no answer may yet have taken the place of a longer one.
             subject = f"{case.resource.type} {case.resource.name}"
+            asked = self._last_claim = object()
+            # A claim that gets no answer may yet have taken the place of a longer one.
             claims[subject] = min(claims[subject], until)
+            self._fate.note("case", case.id, subject, f"for {hours}h")
             server.zombies.claim(ADMIN, str(case.id), f"{hours}h", "it is wanted")
             self._fate.counts["claims"] += 1
-            if self._estate.subject_of(case.resource):
+            if self._estate.still_has(case.resource) and self._last_claim is asked:
                 claims[subject] = until
 
     def undo(self, server):

@@ -34,6 +34,12 @@ class Warden:
                 period = parse_duration(re.search(r"You have (\S+) from", text)[1])
                 self._letters[subject, action].append((self._fate.now, period))
 
+    def made(self, subject):
+        """Neither notices to, nor claims on, whatever had its name before count for it."""
+        self.claimed_until[subject] = 0
+        for action in Action:
+            self._letters[subject, action].clear()
+
     def examined(self, subject, dead):
         self._looked_dead[subject] = dead
 
