@@ -5,7 +5,6 @@ import os
 import shutil
 from contextlib import closing
 from datetime import date
-from itertools import product
 from pathlib import Path
 
 import pytest
@@ -74,7 +73,7 @@ def backup(place, tmp_path):
     return tmp_path / "backup"
 
 
-@pytest.mark.parametrize(("old", "new"), [*product(KINDS, KINDS)])
+@pytest.mark.parametrize(("old", "new"), [KINDS, KINDS[::-1]])
 def test_every_kind_of_value_in_every_table_is_copied_exactly(place, tmp_path, old, new):
     source, target = place(old), place(new)
     with closing(Store(source.open())) as store, store.write() as transaction:

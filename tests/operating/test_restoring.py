@@ -4,17 +4,27 @@ import json
 from contextlib import closing
 
 import pytest
+from typer.testing import CliRunner
 
+from fairgpu.cli.main import app
 from fairgpu.model.errors import ConflictError
 from fairgpu.model.findings import Kind
 from fairgpu.model.units import DAY, HOUR, wall_clock
+from fairgpu.model.views import JobSpec
 from fairgpu.service import backups
 from fairgpu.service.backups import back_up, restore
-from fairgpu.service.startup import open_service
+from fairgpu.service.startup import Replica, open_service
 from fairgpu.store.database import Store
+from fairgpu.store.records import UserRecord
 from tests.service.pretend import Pretend
 from tests.service.rig import Rig
 from tests.waiting import wait_until
+
+
+def cli(*arguments):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0
+    return done.output
 
 
 @pytest.fixture
@@ -86,6 +96,35 @@ def test_on_a_new_machine_a_run_is_charged_only_up_to_the_backup(place, tmp_path
     assert lost.ended_at - lost.started_at == HOUR
 
 
+def test_a_site_moves_to_postgresql_and_back_while_a_job_runs(place, tmp_path):
+    data, url = place("postgres")
+    admin, done = UserRecord(name="admin", admin=True), tmp_path / "done"
+    script = f"while [ ! -e {done} -a $((n += 1)) -lt 3000 ]; do sleep 0.1; done"
+    spec = JobSpec(command=["sh", "-c", script], directory="/", gpus=1)
+
+    def state():
+        return service.jobs.get(admin, job).state
+
+    with open_service(data, None, 1) as service:
+        job = service.jobs.submit(admin, spec).id
+        wait_until(lambda: state() == "running")
+    back_up(tmp_path / "first", data, None)
+    for each in data.glob("fairgpu.db*"):
+        each.unlink()
+    restore(tmp_path / "first", data, url)
+    with open_service(data, None, None, Replica(url, "http://127.0.0.1:9")) as service:
+        wait_until(lambda: service.leading)
+        assert service.overview.pools()[0].used_gpus == 1
+    back_up(tmp_path / "second", data, url)
+    (data / "folder.id").unlink()
+    restore(tmp_path / "second", data, None)
+    with open_service(data, None, None) as service:
+        done.touch()
+        wait_until(lambda: state() == "succeeded")
+        with service.context.store.read() as transaction:
+            assert len(transaction.runs.of(int(job))) == 1
+
+
 def test_real_jobs_are_adopted_or_stopped_and_none_runs_twice(machine):
     marks, file = machine.folder / "marks", machine.folder / "site.backup"
     script = (
@@ -108,7 +147,7 @@ def test_real_jobs_are_adopted_or_stopped_and_none_runs_twice(machine):
         retried = submit("retried", f"cd {machine.folder}; {once}", retries=1)
         machine.until(steady, "running")
         machine.until(retried, "running")
-        machine.cli("backup", file, "--data", machine.data)
+        cli("backup", file, "--data", machine.data)
         (machine.folder / "fail").touch()
         unknown = submit("unknown")
         wait_until(lambda: seen("retried") and seen("unknown"), 60)
@@ -118,7 +157,7 @@ def test_real_jobs_are_adopted_or_stopped_and_none_runs_twice(machine):
     for each in machine.data.glob("fairgpu.db*"):
         each.unlink()
     (machine.data / "checkpoints/777777").mkdir()
-    assert "2 jobs had not ended" in machine.cli("restore", file, "--data", machine.data).stderr
+    assert "2 jobs had not ended" in cli("restore", file, "--data", machine.data)
     machine.serve()
     wait_until(lambda: len(seen("retried")) == 3 and len(seen("unknown")) == 2, 90)
     assert (seen("steady"), seen("retried")) == (["up"], ["up", "down", "up"])
