@@ -1,11 +1,14 @@
 """`zombies scan`, as a new user runs it."""
 
+import gc
 import json
 import subprocess
 import sys
 
 import pytest
 
+from fairgpu.cli.scanning import app
+from fairgpu.model.errors import InvalidError
 from fairgpu.model.units import DAY, HOUR, wall_clock
 from tests.scanning.dcgm import Exporters
 from tests.servers.process import free_port
@@ -79,7 +82,8 @@ def test_a_source_that_is_down_fails_the_scan_only_if_it_is_the_only_one(tmp_pat
         (["--prometheus", "http://127.0.0.1:9", "--price", "NaN"], '"NaN" is not a price'),
     ],
 )
-def test_a_mistake_in_the_flags_is_named(flags, message):
-    done = scan(*flags)
-    assert (done.returncode, done.stdout) == (1, "")
-    assert message in done.stderr
+def test_a_mistake_in_the_flags_is_named(flags, message, capsys, monkeypatch):
+    monkeypatch.setattr(gc, "set_threshold", lambda *_: None)
+    with pytest.raises(InvalidError, match=message):
+        app(flags, standalone_mode=False)
+    assert capsys.readouterr().out == ""

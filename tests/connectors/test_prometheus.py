@@ -29,6 +29,17 @@ def test_a_hint_about_a_name_spoils_no_answer(answer, field):
     assert [each.points for each in answer(**{field: [HINT]})] == [[(1, 7)]]
 
 
+def test_a_refusal_that_quotes_the_token_does_not_pass_it_on(monkeypatch):
+    def refuse(method, url, headers, **_):
+        body = {"status": "error", "error": f"who is {headers['Authorization'][7:]}?"}
+        return httpx.Response(401, json=body, request=httpx.Request(method, url, headers=headers))
+
+    monkeypatch.setattr(httpx, "request", refuse)
+    source = PrometheusSource(url="http://prometheus.invalid", token="hunter22")
+    with pytest.raises(SourceError, match=r"who is \*\*\*"):
+        Prometheus(source).at("calls", 1000)
+
+
 def test_any_other_warning_does(answer):
     with pytest.raises(SourceError, match="warns of its own answer: results truncated"):
         answer(warnings=[HINT, "results truncated due to limit"])

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+from functools import cache
 
 import boto3
 import pytest
@@ -63,6 +64,7 @@ FORMATS = {
 }
 
 
+@cache
 def day_of_lines(line, ago):
     """`probed` has only probes, `unheard` nothing at all, and `asked` one request long ago."""
     hours = range(NOW - ago * DAY, NOW - (ago + 1) * DAY, -HOUR)

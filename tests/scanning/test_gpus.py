@@ -378,12 +378,13 @@ def test_with_a_cluster_findings_are_about_workloads(server):
 def test_a_job_is_found_after_an_hour_at_zero(server):
     jobs = {1: "job", 2: "job-lately", 3: "job-new"}
     inventory = cluster(*((f"d/{n}", [f"{n}-bbbbb"], {"job": job}) for job, n in jobs.items()))
-    report = examine(trusted(server), inventory)
+    source = trusted(server, {"namespace": "d"})
+    report = examine(source, inventory)
     found = named(report)
     assert [found[job].verdict for job in "123"] == ["zombie", "active", "unknown"]
     assert (found["1"].resource.platform, found["1"].action) == (Platform.JOB, Action.STOP)
     assert found["1"].resource.address == {"workload": "d/job"}
-    later = examine(server.source, now=NOW + HOUR, gpu_days=report.gpu_days)
+    later = examine(source, now=NOW + HOUR, gpu_days=report.gpu_days)
     assert {each.job for each in later.gpu_days if each.holder == "d/job-bbbbb"} == {1}
 
 

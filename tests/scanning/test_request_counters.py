@@ -1,3 +1,5 @@
+from bisect import bisect_right
+
 import pytest
 
 from fairgpu.model.findings import Action, Kind, Platform, Resource, Verdict
@@ -50,7 +52,8 @@ def a_minute(rate):
 
 def steps(first, *changes):
     """Each change is how long ago it came, and the value from then on."""
-    return lambda at: [first, *(value for ago, value in changes if at >= NOW - ago)][-1]
+    instants, values = [NOW - ago for ago, _ in changes], [first, *(value for _, value in changes)]
+    return lambda at: values[bisect_right(instants, at)]
 
 
 def past():
@@ -117,6 +120,10 @@ def examined(source, inventory=None, now=NOW, settings=None, **brief):
     return report
 
 
+def only(prometheus, **labels):
+    return prometheus.source.model_copy(update={"labels": labels})
+
+
 def by_name(report, kind=Kind.ORPHAN_MODEL):
     return {f.resource.name.removeprefix("shop/"): f for f in report.findings if f.kind is kind}
 
@@ -159,8 +166,8 @@ def test_a_request_that_both_ends_report_counts_once(alone):
 
 def test_settings_add_a_counter(prometheus):
     counters = {"own": {"requests": ["own_calls_total"], "where": {"pod": 'own|"}'}}}
-    found = by_name(examined(prometheus.source, settings={"counters": counters}))
-    assert found["own"].verdict is ZOMBIE
+    found = by_name(examined(only(prometheus, pod="own"), settings={"counters": counters}))
+    assert {name: each.verdict for name, each in found.items()} == {"own": ZOMBIE}
 
 
 def workload(name, replicas=1, kind="Deployment"):
@@ -220,12 +227,16 @@ def test_with_an_inventory_findings_are_about_workloads(prometheus):
 def test_a_site_may_vouch_for_its_ingress(prometheus):
     inventory = Inventory(workloads=[workload("front")])
     vouched = COUNTERS["ingress_nginx"].model_copy(update={"sees_every_caller": True})
-    report = examined(prometheus.source, inventory, settings={"counters": {"edge": vouched}})
+    source = only(prometheus, exported_service="front")
+    report = examined(source, inventory, settings={"counters": {"edge": vouched}})
     assert by_name(report)["front"].action is Action.STOP
 
 
 def test_roll_ups_stand_in_for_what_prometheus_has_forgotten(prometheus):
-    kept = examined(prometheus.source, now=NOW - 10 * DAY).traffic_days
+    earlier = (
+        examined(only(prometheus, pod=pod), now=NOW - 10 * DAY) for pod in ("silent", "lone")
+    )
+    kept = [day for report in earlier for day in report.traffic_days]
     remembered = (
         each._replace(points=[point for point in each.points if point[0] >= NOW - 15 * DAY])
         for each in past()

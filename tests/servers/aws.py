@@ -33,4 +33,5 @@ class Moto(Server):
         return dummy_environment() | {"AWS_ENDPOINT_URL": self.url}
 
     def reset(self):
-        httpx.post(f"{self.url}/moto-api/reset", trust_env=False, timeout=60).raise_for_status()
+        url = f"{self.url}/moto-api/reset"
+        httpx.post(url, trust_env=False, verify=False, timeout=60).raise_for_status()

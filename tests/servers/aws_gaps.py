@@ -5,9 +5,10 @@ can take time, and fairgpu may make only the calls that deploy/aws asks permissi
 """
 
 import json
+import os
 import re
 from copy import deepcopy
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from botocore.awsrequest import AWSResponse
@@ -16,6 +17,8 @@ from botocore.validate import validate_parameters
 from fairgpu.model.units import to_datetime
 from fairgpu.platforms.aws import aws_client
 
+_WITHOUT_ROLES = {}
+"""A client takes longer to make than to use, so these serve one test after another."""
 _PERMISSION_FOR = {"s3:ListObjectsV2": "s3:ListBucket"}
 _CHANGES = {
     "CreateEndpoint": "Creating",
@@ -45,7 +48,7 @@ def _permitted():
 
 class Gaps:
     def __init__(self, clock):
-        self.clock = clock
+        Gaps.current, self.clock, self._with_roles = self, clock, {}
         self.answers = {}
         """By operation: a function from what was asked to an answer, or to None to ask moto."""
         self.amendments = {}
@@ -56,13 +59,20 @@ class Gaps:
         self._known, self._under_way = {}, {}
 
     def client(self, service, *, region=None, role=None, endpoint=None, audited=True):
-        client = aws_client(service, region=region, role=role, endpoint=endpoint)
-        rights = _permitted()["remedies" in (role or "")] if audited else None
-        events = client.meta.events
-        events.register("before-parameter-build", partial(self._asking, client, rights))
-        events.register("before-call", self._answer)
-        events.register_last("after-call", self._answered)
-        return client
+        # moto forgets between tests whose role a key is.
+        clients = self._with_roles if role else _WITHOUT_ROLES
+        usual = map(os.getenv, ("AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION"))
+        if (key := (service, region, role, endpoint, audited, *usual)) not in clients:
+            client = aws_client(service, region=region, role=role, endpoint=endpoint)
+            rights = _permitted()["remedies" in (role or "")] if audited else None
+            events = client.meta.events
+            events.register(
+                "before-parameter-build", lambda **it: Gaps.current._asking(client, rights, **it)
+            )
+            events.register("before-call", lambda **it: Gaps.current._answer(**it))
+            events.register_last("after-call", lambda **it: Gaps.current._answered(**it))
+            clients[key] = client
+        return clients[key]
 
     def finish(self):
         self._under_way.clear()

@@ -13,17 +13,16 @@ class MlflowServer(Server):
     ready_path = "/health"
 
     def command(self):
-        return [
-            program("mlflow"),
-            "server",
-            f"--backend-store-uri=sqlite:///{self.folder}/mlflow.db",
-            "--host=127.0.0.1",
-            f"--port={self.port}",
-            "--workers=1",
-        ]
+        """What `mlflow server` would start, after loading all of MLflow once more itself."""
+        address = ["--host=127.0.0.1", f"--port={self.port}"]
+        return [program("mlflow").with_name("uvicorn"), *address, "mlflow.server.fastapi_app:app"]
 
     def environment(self):
         return {
+            "_MLFLOW_SERVER_FILE_STORE": f"sqlite:///{self.folder}/mlflow.db",
+            "_MLFLOW_SERVER_ARTIFACT_ROOT": "mlflow-artifacts:/",
+            "_MLFLOW_SERVER_ARTIFACT_DESTINATION": "./mlartifacts",
+            "_MLFLOW_SERVER_SERVE_ARTIFACTS": "true",
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "DO_NOT_TRACK": "true",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",

@@ -9,6 +9,8 @@ It takes a second or two to start, so the tests of a module share one, with name
 import json
 import subprocess
 from collections.abc import Iterable
+from functools import cache
+from itertools import repeat
 from typing import NamedTuple
 
 from fairgpu.model.units import MINUTE
@@ -26,9 +28,10 @@ class Backfill(NamedTuple):
 
 def series(name, labels, start, end, value, every=5 * MINUTE):
     """Scrapes up to and including `end`. `value` may be a function of time, and None is a gap."""
-    at = value if callable(value) else lambda _: value
-    scrapes = ((instant, at(instant)) for instant in range(start, end + 1, every))
-    return Backfill(name, labels, (scrape for scrape in scrapes if scrape[1] is not None))
+    instants = range(start, end + 1, every)
+    if not callable(value):
+        return Backfill(name, labels, zip(instants, repeat(value)))
+    return Backfill(name, labels, ((at, v) for at in instants if (v := value(at)) is not None))
 
 
 class PrometheusServer(Server):
@@ -53,12 +56,12 @@ class PrometheusServer(Server):
         ]
 
     def _backfill(self):
-        past = self.folder / "past.txt"
+        past, seconds = self.folder / "past.txt", cache(lambda at: f"{at / 1000:.3f}")
         with past.open("w") as file:
             for name, labels, points in self._backfills:
                 pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in labels.items())
                 head = f"{name}{{{','.join(pairs)}}}" if labels else name
-                file.writelines(f"{head} {value} {at / 1000:.3f}\n" for at, value in points)
+                file.write("".join([f"{head} {value} {seconds(at)}\n" for at, value in points]))
             file.write("# EOF\n")
         # promtool reads the whole file once for each block, so blocks are as long as can be.
         create = ["tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=4374h"]

@@ -1,3 +1,4 @@
+from functools import cache, partial
 from uuid import uuid4
 
 import pytest
@@ -6,10 +7,15 @@ from fairgpu.platforms.aws import aws_client
 from tests.servers.storage import MINIO_KEY, Azurite, GcsEmulator, Minio
 from tests.storage.sites import S3Site
 
+_kept_client = cache(lambda _url, *terms, **more: aws_client(*terms, **more))
+
 
 @pytest.fixture
-def s3(moto, tmp_path):
-    return S3Site(aws_client("s3"), "models", tmp_path)
+def s3(moto, tmp_path, monkeypatch):
+    """A client takes longer to make than to use, so each is kept for as long as moto runs."""
+    client = partial(_kept_client, moto.url)
+    monkeypatch.setattr("fairgpu.platforms.aws.aws_client", client)
+    return S3Site(client("s3"), "models", tmp_path)
 
 
 @pytest.fixture(scope="module")

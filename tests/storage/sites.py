@@ -9,9 +9,16 @@ from fairgpu.scanning.scan import scan
 from fairgpu.scanning.survey import Brief
 from fairgpu.settings.file import Sources
 from fairgpu.settings.storage import StorageSource
+from tests.waiting import wait_until
 
 LATER = wall_clock() + 100 * DAY
 BIG = b"w" * 200_000
+
+
+def next_second():
+    """Servers' times have no finer grain."""
+    began = wall_clock() // 1000
+    wait_until(lambda: wall_clock() // 1000 > began)
 
 
 def report_on(source, sources=None, **brief):

@@ -9,7 +9,7 @@ from fairgpu.connectors.storage.clients import azure_container
 from fairgpu.model.units import DAY, to_datetime
 from fairgpu.settings.storage import StorageSource
 from tests.servers.storage import AZURE_ACCOUNT, AZURE_KEY
-from tests.storage.sites import BIG, LATER, Archive, findings, report_on, verdicts
+from tests.storage.sites import BIG, LATER, Archive, findings, next_second, report_on, verdicts
 
 WRONG_KEY = "d3Jvbmcta2V5"
 
@@ -54,6 +54,7 @@ def test_the_last_access_decides(source, container, monkeypatch, days, verdict):
 @pytest.mark.parametrize(("tier", "undoing"), [("Cold", [True]), ("Archive", [False, True])])
 def test_a_prefix_is_archived_and_brought_back(source, container, tier, undoing):
     container.upload_blob("old/cool", BIG).set_standard_blob_tier("Cool")
+    next_second()
     archive = Archive(source(archive=tier), "old/").carry_out()
     assert tiers(container) == {"old/cool": "Cool", "old/weights": tier}
     assert (archive.effect(), verdicts(source())) == (Effect.HOLDS, {"old/": "active"})

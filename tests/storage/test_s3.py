@@ -1,6 +1,5 @@
 import gzip
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -19,18 +18,12 @@ from tests.storage.sites import (
     LATER,
     Archive,
     findings,
+    next_second,
     report_on,
     s3_line,
     verdicts,
     write_log,
 )
-from tests.waiting import wait_until
-
-
-def next_second():
-    """S3's times have no finer grain."""
-    began = wall_clock() // 1000
-    wait_until(lambda: wall_clock() // 1000 > began)
 
 
 @pytest.mark.parametrize("server", ["s3", "minio"])
@@ -119,14 +112,21 @@ def test_a_scan_can_be_narrowed_to_one_prefix(s3):
     assert findings(s3.source(), only=whole.resource) == {"a/": whole}
 
 
-def test_every_page_is_read(minio):
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda n: minio.put(f"many/{n}", b"x"), range(1001)))
+def test_every_page_is_read(minio, monkeypatch):
+    def with_short_pages(*terms, **more):
+        client = aws_client(*terms, **more)
+        event = "before-parameter-build.s3.ListObjectsV2"
+        client.meta.events.register(event, lambda params, **_: params.update(MaxKeys=2))
+        return client
+
+    monkeypatch.setattr("fairgpu.platforms.aws.aws_client", with_short_pages)
+    for n in range(7):
+        minio.put(f"many/{n}", b"x")
     finding = findings(minio.source())["many/"]
-    assert finding.evidence.figures["objects"] == 1001
+    assert finding.evidence.figures["objects"] == 7
     assert (finding.action, "too small" in str(finding.advice)) == (None, True)
     place = Place(url=f"s3://{minio.bucket}/many", endpoint=minio.source().endpoint)
-    assert len(list(Files(place))) == 1001
+    assert len(list(Files(place))) == 7
 
 
 def test_abandoned_uploads_are_reported_with_no_action(minio):

@@ -13,11 +13,11 @@ from fairgpu.model.findings import Kind
 from fairgpu.model.observations import TrafficDay
 from fairgpu.model.patterns import any_of
 from fairgpu.model.phrases import Phrase, phrase
-from fairgpu.model.units import HOUR, plural
+from fairgpu.model.units import HOUR, day_of, plural
 from fairgpu.scanning.survey import Brief, Report
 from fairgpu.settings.traffic import COUNTERS, AccessLog, RequestCounter
 from fairgpu.zombies.traffic.beats import alike, beat_of, on_the_beat
-from fairgpu.zombies.traffic.days import ByModel, day_of, read_from, recall, roll_up
+from fairgpu.zombies.traffic.days import ByModel, read_from, recall, roll_up
 from fairgpu.zombies.traffic.names import ServiceNames
 from fairgpu.zombies.traffic.rules import Count, Tally
 

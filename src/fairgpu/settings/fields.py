@@ -25,6 +25,13 @@ def _plain_name(text: str) -> str:
     return text
 
 
+def _without_login(url: str) -> str:
+    if "@" in urlsplit(url).netloc:
+        raise ValueError("this address is shown to people, so it may hold no user or password")
+    return url
+
+
 Name = Annotated[str, AfterValidator(_plain_name)]
 """Of a metric or a label."""
 Url = Annotated[str, AfterValidator(_web_address)]
+OpenUrl = Annotated[Url, AfterValidator(_without_login)]

@@ -12,7 +12,7 @@ from fairgpu.settings.fields import Name
 from fairgpu.settings.places import Place
 
 Names = Annotated[list[Name], Field(min_length=1)]
-Pattern = Annotated[str, Field(min_length=1)]
+Pattern = Annotated[str, Field(min_length=1, max_length=1024)]
 """`*` stands for any text, and case is ignored."""
 
 

@@ -12,7 +12,6 @@ from fairgpu.policy.thresholds import Expired
 from fairgpu.zombies.wording import moment
 
 _LONGEST_TEXT = 100
-_LAST_INSTANT = parse_expiry("9999-12-31T00:00Z")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +47,7 @@ def judge_expiry(
         return finding(verdict=Verdict.UNKNOWN, reason=reason)
     if not terms:
         return None
-    expires_at = min(max(0, *terms), _LAST_INSTANT)
+    expires_at = max(0, *terms)
     when = moment(expires_at)
     if now < expires_at:
         reason = phrase("It expires on {when}.", when=when)

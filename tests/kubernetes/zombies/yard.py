@@ -52,10 +52,10 @@ def made_by(maker, manifest):
 
 
 class Yard:
-    def __init__(self, cluster, kubelet, namespace):
+    def __init__(self, cluster, kubelet, namespace, kubeconfig):
         self.api, self.kubelet, self.namespace = cluster.api, kubelet, namespace
         self.source = KubernetesSource(
-            kubeconfig=chart.grant_zombie_rights(cluster),
+            kubeconfig=kubeconfig,
             remedy_role={"as_user": chart.REMEDIES_USER},
         )
         self.system = []

@@ -7,6 +7,7 @@ from fairgpu.connectors.aws.endpoints import endpoint_names, read_endpoint
 from fairgpu.connectors.aws.region import Region, Reply, regions
 from fairgpu.connectors.errors import SourceError
 from fairgpu.settings.aws import AwsSource
+from fairgpu.zombies.storage.mentions import texts_in
 
 _S3_URL = re.compile(r"s3://[^\s\"',]+")
 _S3_OVER_HTTPS = re.compile(r"https://(?:([^/]+)\.)?s3[.-][^/]*amazonaws\.com(?:\.cn)?/(.+)")
@@ -21,17 +22,14 @@ def references(source: AwsSource) -> frozenset[str]:
 
 def s3_urls(value: object) -> Iterator[str]:
     """Wherever they are in a description, since environments and hyperparameters hold them too."""
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from s3_urls(each)
-    elif isinstance(value, str):
-        if match := _S3_OVER_HTTPS.fullmatch(value):
+    for text in texts_in(value):
+        if match := _S3_OVER_HTTPS.fullmatch(text):
             yield "s3://" + "/".join(filter(None, match.groups()))
         # A value that is one URL may have spaces and commas in its key.
-        elif value.startswith("s3://") and value.count("s3://") == 1:
-            yield value
+        elif text.startswith("s3://") and text.count("s3://") == 1:
+            yield text
         else:
-            yield from _S3_URL.findall(value)
+            yield from _S3_URL.findall(text)
 
 
 def _users(region: Region) -> Iterator[Reply | None]:

@@ -6,14 +6,14 @@ from fairgpu.connectors.kubernetes.kinds import INFERENCE_SERVICE
 from fairgpu.connectors.kubernetes.templates import containers_in
 from fairgpu.connectors.kubernetes.workloads import Description
 from fairgpu.platforms.kubernetes.objects import Json, dig
-from fairgpu.zombies.storage.mentions import mentions_in
+from fairgpu.zombies.storage.mentions import mentions_in, texts_in
 
 
 def references_of(described: Description) -> frozenset[str]:
     texts = [text for spec in described.specs for text in _in_containers(spec)]
     if described.family.owner is INFERENCE_SERVICE:
-        texts += _texts(described.family.top.get("spec"))
-    texts += _texts(dig(described.family.top, "spec", "entrypoint"))
+        texts += texts_in(described.family.top.get("spec"))
+    texts += texts_in(dig(described.family.top, "spec", "entrypoint"))
     # Agents on nodes mount half of the host, and would keep all of it alive.
     if described.matters:
         texts += (text for spec in described.specs for text in _in_volumes(spec))
@@ -22,21 +22,13 @@ def references_of(described: Description) -> frozenset[str]:
 
 def _in_containers(spec: Json) -> Iterator[str]:
     for container in containers_in(spec):
-        yield from _texts([container.get("command"), container.get("args")])
-        yield from _texts([dig(variable, "value") for variable in container.get("env") or ()])
+        yield from texts_in([container.get("command"), container.get("args")])
+        yield from texts_in([dig(variable, "value") for variable in container.get("env") or ()])
 
 
 def _in_volumes(spec: Json) -> Iterator[str]:
     for volume in spec.get("volumes") or ():
-        yield from _texts([dig(volume, "hostPath", "path"), dig(volume, "nfs", "path")])
+        yield from texts_in([dig(volume, "hostPath", "path"), dig(volume, "nfs", "path")])
         if bucket := dig(volume, "csi", "volumeAttributes", "bucketName"):
             scheme = "gs" if "gcsfuse" in str(dig(volume, "csi", "driver")) else "s3"
             yield f"{scheme}://{bucket}"
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)

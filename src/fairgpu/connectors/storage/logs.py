@@ -7,11 +7,10 @@ from zlib import crc32
 from fairgpu.connectors.storage.files import File, Files
 from fairgpu.formats.bucket_logs import gcs_requests, s3_requests
 from fairgpu.model.observations import BucketLog, LogDay
-from fairgpu.model.units import DAY, HOUR
+from fairgpu.model.units import DAY, HOUR, day_of
 from fairgpu.settings.places import Place, Provider
 from fairgpu.settings.storage import StorageSource
 from fairgpu.zombies.storage.prefixes import prefix_of
-from fairgpu.zombies.traffic.days import day_of
 
 _MARGIN = 7 * DAY
 """Logs from just before the window show that logging was on when it began."""

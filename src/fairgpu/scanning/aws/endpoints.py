@@ -3,19 +3,18 @@
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
-from itertools import groupby
 
 from fairgpu.connectors.aws.endpoints import Endpoint, endpoint_names, read_endpoint
 from fairgpu.connectors.aws.invocations import hourly_requests
 from fairgpu.connectors.errors import SourceError
 from fairgpu.model.findings import Action, Cost, Finding, Kind, Verdict
-from fairgpu.model.observations import TrafficDay
 from fairgpu.model.phrases import phrase, verbatim
+from fairgpu.model.units import day_of
 from fairgpu.platforms.kubernetes import names
 from fairgpu.scanning.aws import prices
 from fairgpu.scanning.aws.visit import Visit
 from fairgpu.zombies.expiry import is_temporary
-from fairgpu.zombies.traffic.days import day_of
+from fairgpu.zombies.traffic.days import roll_up
 from fairgpu.zombies.traffic.rules import Count, Served, judge
 
 _SOURCE = "cloudwatch"
@@ -40,7 +39,8 @@ def _examine(visit: Visit, name: str) -> None:
     ):
         visit.report.findings.append(expiry)
     count = _count(visit, endpoint)
-    visit.report.traffic_days += _days(endpoint, count)
+    days = roll_up(_SOURCE, resource.name, {resource.model: count.tallies}, ())
+    visit.report.traffic_days += (replace(day, namespace=None) for day in days)
     if endpoint.serverless and not any(each.provisioned_mib for each in endpoint.variants):
         reason = phrase("It is serverless, and costs nothing while nobody calls it.")
         visit.clear(resource, Kind.ORPHAN_MODEL, reason)
@@ -75,21 +75,6 @@ def _count(visit: Visit, endpoint: Endpoint) -> Count:
     elif not endpoint.settled:
         trouble = phrase("SageMaker is changing it.")
     return Count(source=_SOURCE, tallies=tallies, trouble=trouble)
-
-
-def _days(endpoint: Endpoint, count: Count) -> list[TrafficDay]:
-    by_day = groupby(count.tallies, key=lambda tally: day_of(tally.start))
-    return [
-        TrafficDay(
-            day=day,
-            source=_SOURCE,
-            service=endpoint.resource.name,
-            model=endpoint.resource.model,
-            requests=round(sum(hour.requests for hour in hours)),
-            covered=sum(hour.covered for hour in hours),
-        )
-        for day, hours in ((day, list(group)) for day, group in by_day)
-    ]
 
 
 def _estimate(endpoint: Endpoint) -> Decimal | None:

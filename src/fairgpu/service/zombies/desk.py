@@ -13,10 +13,11 @@ from fairgpu.model.units import DAY, HOUR, format_duration, to_datetime
 from fairgpu.model.views import Page
 from fairgpu.policy.policy import Policy
 from fairgpu.service.access import require_admin
+from fairgpu.service.budgets.authority import known_account
 from fairgpu.service.context import Context, page_of, parse_cursor, parse_id
 from fairgpu.service.presenting import moment
 from fairgpu.service.zombies.dossier import Dossier
-from fairgpu.service.zombies.exemptions import Exemptions, check_reason, known_account
+from fairgpu.service.zombies.exemptions import Exemptions, check_reason
 from fairgpu.service.zombies.presenting import Translate, case_detail, case_view
 from fairgpu.service.zombies.scans import ALL_CHECKS, interval
 from fairgpu.store.cases import CaseFilter

@@ -58,8 +58,11 @@ class Scanner:
         context = self._context
         if checks == [JOBS]:
             return {JOBS: gpu_sampling.examine_jobs(context, tariff_for(context))}
-        if context.settings.sources == Sources():
-            return {check: Report(remarks=["the settings have no `sources`"]) for check in checks}
+        sources = context.settings.sources
+        others = sources.model_copy(update={"storage": []}) != Sources()
+        if not (sources.storage if checks == [STORAGE] else others):
+            remark = "the settings have no `sources` for it"
+            return {check: Report(remarks=[remark]) for check in checks}
         try:
             return self._apart(partial(scan, brief_for(context, checks, only), checks))
         except NotLeaderError:

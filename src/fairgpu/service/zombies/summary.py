@@ -1,30 +1,21 @@
 """What came of zombies in a span of time."""
 
 from fairgpu.model.cases import Event
-from fairgpu.model.findings import Kind
 from fairgpu.model.savings import Summary
 from fairgpu.service.zombies.presenting import Translate, case_view
 from fairgpu.store.database import Transaction
-from fairgpu.zombies.savings import savings
+from fairgpu.zombies.savings import dearest, savings
 
 
 def summarise(
     transaction: Transaction, start: int, end: int, most: int = 10, translate: Translate = str
 ) -> Summary:
     cases = transaction.cases
-    priced = [
-        (cost.per_month, case)
-        for case in cases.open()
-        if (cost := case.finding.cost) and not case.in_force and case.kind is not Kind.SPEND_ANOMALY
-    ]
-    priced.sort(key=lambda each: each[0], reverse=True)
-    firsts = {case.resource.key: case for _, case in reversed(priced)}
-    worst = [case for _, case in priced if firsts[case.resource.key] is case][:most]
     return Summary(
         found=cases.count([Event.FOUND], start, end),
         claimed=cases.count([Event.CLAIMED, Event.RENEWED], start, end),
         removed=cases.count([Event.ACTED], start, end),
         undone=cases.count([Event.UNDONE], start, end),
         saved=savings((m for case in cases.held_since(start) for m in case.measures), start, end),
-        worst=[case_view(transaction, case, translate) for case in worst],
+        worst=[case_view(transaction, case, translate) for _, case in dearest(cases.open())[:most]],
     )

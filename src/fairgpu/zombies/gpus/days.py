@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fairgpu.model.observations import GpuDay
-from fairgpu.model.units import DAY, HOUR
+from fairgpu.model.units import DAY, HOUR, day_of
 from fairgpu.zombies.gpus.families import Family
 from fairgpu.zombies.gpus.timelines import width_of
 from fairgpu.zombies.gpus.tracks import Holder, Track
@@ -31,7 +31,7 @@ def days_of(
     for track in tracks:
         for at, reading in track.hours.items():
             if not reading.fault:
-                day, time = days[at - at % DAY], reading.cover * min(HOUR, now - at)
+                day, time = days[day_of(at)], reading.cover * min(HOUR, now - at)
                 held = time * track.shares[at]
                 day.held += held
                 day.idle += held if reading.peak < under else 0

@@ -8,7 +8,7 @@ from math import ceil
 
 from fairgpu.model.findings import Evidence
 from fairgpu.model.observations import GpuDay
-from fairgpu.model.units import DAY, HOUR
+from fairgpu.model.units import DAY, HOUR, day_of
 from fairgpu.zombies.gpus.tracks import Fault, Track
 
 _MOST_POINTS = 200
@@ -119,7 +119,7 @@ def with_days(timeline: Timeline, days: Iterable[GpuDay], cards: float) -> Timel
             kept[day.day].append(day)
     seen: dict[int, list[Stretch]] = defaultdict(list)
     for stretch in timeline.stretches:
-        seen[stretch.start // DAY * DAY].append(stretch)
+        seen[day_of(stretch.start)].append(stretch)
     stretches = (
         stretch
         for day in sorted({*kept, *seen})

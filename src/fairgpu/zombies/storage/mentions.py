@@ -1,7 +1,7 @@
 """The places in storage that a command line or a setting names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _END = r"""\s"'`,;|&<>()\]}"""
 _URL = re.compile(rf"\b(?:[A-Za-z][\w+.]{{0,20}}://|(?:models|runs|mlflow-artifacts):/)[^{_END}]+")
@@ -16,3 +16,12 @@ def mentions_in(texts: Iterable[str]) -> frozenset[str]:
         found.update(_PASSWORD.sub("://", url).partition("?")[0] for url in _URL.findall(text))
         found.update(_PATH.findall(_URL.sub(" ", text)))
     return frozenset(found)
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """All the strings in a description, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(each)

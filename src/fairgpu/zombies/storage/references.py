@@ -13,7 +13,7 @@ _SPELLINGS = [
         r"^(?i:s3[an]?)://([^/@]*@)?": "s3://",
         r"^arn:aws[\w-]*:s3:::": "s3://",
         r"^https?://s3([.-][\w.-]+)?\.amazonaws\.com(\.cn)?/": "s3://",
-        r"^https?://([^/]+)\.s3([.-][\w.-]+)?\.amazonaws\.com(\.cn)?": r"s3://\1",
+        r"^https?://([^/]{1,255})\.s3([.-][\w.-]{1,255})?\.amazonaws\.com(\.cn)?": r"s3://\1",
         r"^(gcs://|/gcs/|https?://storage\.(googleapis|cloud\.google)\.com/)": "gs://",
         r"^https?://([^/]+)\.storage\.googleapis\.com": r"gs://\1",
         r"^(?:wasb|abfs)s?://([^/@]+)@([^/]+)": r"https://\2/\1",

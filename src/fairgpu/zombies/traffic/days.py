@@ -5,14 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fairgpu.model.observations import TrafficDay
-from fairgpu.model.units import DAY
+from fairgpu.model.units import DAY, day_of
 from fairgpu.zombies.traffic.rules import Tally
 
 ByModel = Mapping[str | None, Sequence[Tally]]
-
-
-def day_of(instant: int) -> int:
-    return instant - instant % DAY
 
 
 def read_from(kept: Iterable[TrafficDay], earliest: int, latest: int) -> int:

@@ -1,1 +1,0 @@
-from fairgpu.zombies.traffic.days import once as once
