@@ -36,7 +36,10 @@ def edited(policy: Policy, changes: Mapping[Keys, object], name: str = "policy")
         if found == wanted:
             return Policy.of(text, document)
     # What was asked for matters more than the comments, should no editor manage both.
-    return Policy.parse(yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True), name)
+    plain = yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True)
+    # An odd space or line break is read back as a plain one, unless it is escaped.
+    exact = Document.parse(plain, name).data == wanted
+    return Policy.parse(plain if exact else yaml.safe_dump(wanted, sort_keys=False), name)
 
 
 def _spliced(policy: Policy, changes: Mapping[Keys, object]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, model_validator
+from pydantic_core import PydanticCustomError
 
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.units import SECOND, parse_duration
@@ -18,7 +19,8 @@ def from_text(parse: Callable[[str], T]) -> PlainValidator:
         try:
             return parse(value)
         except InvalidError as error:
-            raise ValueError(str(error)) from None
+            # A ValueError would be kept with its frames, for each of a long file's mistakes.
+            raise PydanticCustomError("value_error", "{error}", {"error": str(error)}) from None
 
     return PlainValidator(validate)
 

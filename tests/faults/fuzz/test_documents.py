@@ -7,6 +7,7 @@ from typing import get_args, get_origin
 
 import pytest
 import yaml
+from hypothesis import example
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
@@ -146,6 +147,7 @@ def test_any_text_gives_settings_or_a_refusal(source):
     st.sampled_from(NASTY) | st.text(),
     usual=80,
 )
+@example(POLICY, "a", "one\u00a0two")
 def test_an_edit_changes_what_was_asked_and_no_other_account(source, account, text):
     with value_or_refusal():
         before = Policy.parse(source)

@@ -22,13 +22,13 @@ from tests.formats.focus_bills import charge
 HEADER = b"submit,account,gpus,duration\n"
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 YAML = {
-    "aliases": (LAUGHS, "over 500,000 keys and values"),
+    "aliases": (LAUGHS, "over 200,000 keys and values"),
     "merges": (
         "a0: &a0 {x: y}\n"
         + "".join(f"a{n + 1}: &a{n + 1} {{<<: *a{n}, <<: *a{n}}}\n" for n in range(60)),
-        "over 500,000 keys and values",
+        "over 200,000 keys and values",
     ),
-    "many deep values": ("[" * 90 + "a," * 60_000 + "]" * 90, "over 500,000 keys and values"),
+    "many deep values": ("[" * 90 + "a," * 60_000 + "]" * 90, "over 200,000 keys and values"),
     "long text": (f"a: &a {'x' * MIB}\nb: [{'*a,' * 10_000}]", "over 16 MiB of text"),
     "brackets": ("[" * MIB, "over 100 levels"),
     "a chain of aliases": (
@@ -56,7 +56,7 @@ def test_every_reader_of_yaml_measures_it_first(kind, read):
 
 def test_the_documents_of_one_file_count_together():
     document = "".join(LAUGHS.splitlines(keepends=True)[:15])
-    with pytest.raises(InvalidError, match="over 500,000 keys and values"):
+    with pytest.raises(InvalidError, match="over 200,000 keys and values"):
         KueueObjects().read("---\n".join([document] * 1000), "file")
 
 

@@ -95,6 +95,13 @@ def test_a_policy_that_expands_too_far_is_refused(server):
     assert re.search(r":\d+: with its aliases expanded", reply.json()["detail"])
 
 
+def test_the_most_mistakes_that_a_policy_can_have_fit_in_memory(server):
+    members = '"!",' * (limits.MOST_YAML_VALUES - 100)
+    source = f"pools: {{main: {{}}}}\naccounts: {{a: {{members: [{members}]}}}}"
+    reply = server.http.put("/api/v1/policy", json={"source": source})
+    assert (reply.status_code, len(reply.text) < 2000) == (422, True)
+
+
 def test_a_user_has_only_so_many_live_jobs_and_a_sweep_counts_by_its_tasks(server):
     with Client(server.url, server.token) as client:
         gate = client.submit(["sleep", "1000"])
