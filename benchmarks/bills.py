@@ -5,6 +5,7 @@
 
 import csv
 import gzip
+import io
 import os
 import random
 import subprocess
@@ -55,7 +56,7 @@ def write_bill(path, hours, periods):
         for number in range(-(-ROWS // periods))
     ]
     unread = b',"some other value"' * UNREAD
-    with gzip.open(path, "wb", compresslevel=1) as file:
+    with io.BufferedWriter(gzip.open(path, "wb", compresslevel=1), 2**20) as file:
         file.write((COLUMNS + "".join(f",x_Other{n}" for n in range(UNREAD)) + "\n").encode())
         for period, (start, end) in enumerate(pairwise(times)):
             row = b"0.%%011d,0.%%011d,123456789012,USD,%b,%b,%b,%%b%b\n" % (
@@ -67,7 +68,7 @@ def write_bill(path, hours, periods):
             left = resources[: ROWS - period * len(resources)]
             amounts = [chance.getrandbits(36) for _ in left]
             total += sum(amounts)
-            file.write(b"".join(row % (a, a // 2, r) for a, r in zip(amounts, left, strict=True)))
+            file.writelines(row % (a, a // 2, r) for a, r in zip(amounts, left, strict=True))
     return Decimal(total) / 10**11
 
 

@@ -71,3 +71,15 @@ def test_a_slip_in_the_year_does_not_become_the_first_closed_month(rig):
     with pytest.raises(ConflictError, match="2016-03 has no costs"):
         close(rig, date(2016, 3, 1))
     assert close(rig, MARCH).closed_at
+
+
+def test_the_year_ends_at_the_sites_midnight_and_its_last_week_runs_on(database):
+    december, january = date(2026, 12, 1), date(2027, 1, 1)
+    with closing(PricedRig(database, to_instant(datetime(2026, 12, 31, 22, tzinfo=UTC)))) as rig:
+        rig.apply(zone="Europe/Madrid")
+        rig.work("90m")
+        assert (close(rig, december).total, rig.service.statements.get(january).total) == (8, 4)
+        week = rig.service.reports.outline(january)
+        assert (week.first_day, week.spend.total) == (date(2026, 12, 28), 12)
+        review = rig.service.reviews.show(rig.admin, "lab/a", "2026-W53")
+        assert (review.period, review.accounts[0].cost) == ("2026-W53", Decimal("1.5"))

@@ -46,7 +46,8 @@ class Question:
     depth: int | None = None
     """Accounts below this level of the tree count as their ancestor on it."""
     models: frozenset[str] = frozenset()
-    """If there are any, only these."""
+    jobs: frozenset[int] = frozenset()
+    """If there are any, only these. The same goes for `models`."""
     effective: bool = False
     limit: int | None = None
     """Past so many of the dearest rows, the rest are summed in one."""
@@ -92,7 +93,7 @@ class Question:
     @cached_property
     def covers_pools(self) -> bool:
         """Whether whole pools are asked about, and so also what nobody pays of them."""
-        return self.where.keys() <= {Dimension.POOL} and not self.models
+        return self.where.keys() <= {Dimension.POOL} and not (self.models or self.jobs)
 
     @property
     def counts_requests(self) -> bool:

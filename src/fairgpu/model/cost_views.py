@@ -1,4 +1,4 @@
-"""Showback and statements, as the API gives them. In JSON, money is a string of digits."""
+"""Showback and statements, as the API gives them. In JSON, money is a string."""
 
 from dataclasses import dataclass
 from datetime import date, datetime

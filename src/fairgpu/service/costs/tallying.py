@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from datetime import date
-from itertools import chain
 
 from fairgpu.costs.calendar import ONE_DAY, Calendar, by_month, days
 from fairgpu.costs.capacity import Capacity, PoolPrices
@@ -37,7 +36,7 @@ def tally(
 ) -> Tally:
     gathering = _Gathering(transaction, policy, question, now)
     gathering.add_gpu_time()
-    if bills and not {Dimension.JOB, Dimension.POOL} & question.where.keys():
+    if bills and not (question.jobs or {Dimension.JOB, Dimension.POOL} & question.where.keys()):
         gathering.add_bills()
     return gathering.tally
 
@@ -59,18 +58,15 @@ class _Gathering:
 
     def add_gpu_time(self) -> None:
         """The roll-up does not tell jobs apart, so those that are named are read one by one."""
-        question, holdings = self._question, self._transaction.holdings
+        question = self._question
         position = self._transaction.roll_up.position(self._calendar.time_zone)
-        if not question.names_jobs:
+        if question.jobs:
+            self.tally.add_holdings(self._of_jobs(question.jobs))
+        elif not question.names_jobs:
             self._add_all(position)
         elif position and (dearest := self._dearest_jobs()):
             self._add_all(position, lump_jobs=True)
-            stretches = holdings.stretches(*self._span, self._now, {}, of_jobs=dearest)
-            parts = (each.by_day(self._calendar, *self._span) for each in stretches)
-            self.tally.single_out(chain.from_iterable(parts))
-            self.tally.single_out(
-                self._observed(self._observations.midnights(*self._span), dearest)
-            )
+            self.tally.single_out(self._of_jobs(dearest))
         else:
             self._add_all(None, most=question.most)
         if question.covers_pools:
@@ -121,6 +117,12 @@ class _Gathering:
         for span in [(start, end)] if daily else self._capacity.steady_spans(days(start, end)):
             for first, last in by_month(*span):
                 yield from roll_up.summed(first, last, without, question)
+
+    def _of_jobs(self, jobs: Collection[int]) -> Iterator[Holding]:
+        span = self._span
+        for stretch in self._transaction.holdings.stretches(*span, self._now, {}, of_jobs=jobs):
+            yield from stretch.by_day(self._calendar, *span)
+        yield from self._observed(self._observations.midnights(*span), jobs)
 
     def _observed(
         self, midnights: Iterable[int], of_jobs: Collection[int] | None = None

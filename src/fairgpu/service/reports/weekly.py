@@ -57,10 +57,16 @@ class Reports:
         return list(deliveries(self._context, *self._span(*self._days(day))))
 
     def idle_jobs(self, day: date) -> list[CostRow]:
-        start, end = self._span(*(days := self._days(day)))
+        first, after = self._days(day)
+        start, end = self._span(first, after)
         with self._context.store.read() as transaction:
             idlest = transaction.gpu_use.idlest_jobs(start - start % DAY, end, _MOST_JOBS)
-        return [row for job in idlest for row in self._idle_cost(job, *days)]
+        if not idlest:
+            return []
+        by = (Dimension.JOB, Dimension.ACCOUNT)
+        costs = self._showback.show(Question(start=first, end=after, by=by, jobs=frozenset(idlest)))
+        idle = (row for row in costs.rows if row.idle_gpu_hours)
+        return sorted(idle, key=lambda row: -row.idle_gpu_hours)
 
     def week(self, day: date | None = None) -> WeeklyReport:
         outline = self.outline(day)
@@ -99,11 +105,6 @@ class Reports:
         with self._context.store.write() as transaction:
             message, now = summary_of(report), self._context.clock()
             return transaction.notices.post(key, Audience(board=True), message, now)
-
-    def _idle_cost(self, job: int, first: date, after: date) -> list[CostRow]:
-        by, where = (Dimension.JOB, Dimension.ACCOUNT), {str(Dimension.JOB): str(job)}
-        rows = self._showback.show(Question(start=first, end=after, by=by, where=where)).rows
-        return [row for row in rows if row.idle_gpu_hours]
 
     def _days(self, day: date | None) -> tuple[date, date]:
         first, today = self._monday(day), self._calendar().day_of(self._context.clock())
