@@ -5,7 +5,6 @@ from copy import copy
 from functools import partial
 
 from fairgpu.backends.protocol import Backend, NodesChanged, Stateless
-from fairgpu.model.jobs import RunId
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.units import NEVER, SECOND
 from fairgpu.policy.policy import Policy
@@ -23,9 +22,6 @@ from fairgpu.store.database import Store, Transaction
 from fairgpu.store.records import JobRecord, RunRecord
 
 RECONCILE_EVERY = 30 * SECOND
-CONFIRM_WITHIN = 10 * SECOND
-"""Runs may have ended while no server was up. Once backends have had this long to say so, standings
-are worked out anew. Their claims do not change before, as that would enter the time between."""
 Task = Callable[[], None]
 _Nodes = dict[str, list[NodeInfo] | None]
 
@@ -45,9 +41,7 @@ class Engine:
         self._sizes: dict[str, int | None] = {}
         self.transfers: list[Transfer] = []
         """The grants of time that are in force."""
-        self._reload_at = NEVER
-        self._inherited: set[RunId] = set()
-        self._confirmed_at = 0
+        self._up_since = NEVER
         self._loaded = False
         self._next_reconcile = 0
         self._epoch = epoch
@@ -60,7 +54,7 @@ class Engine:
         intact, self._loaded = self._loaded, False
         # Budgets are shares of a pool, so they are worked out anew when its size changes.
         resized = any(_size(found) != self._sizes[pool] for pool, found in nodes.items())
-        reload = not intact or resized or now >= self._reload_at
+        reload = not intact or resized or now >= self.workload.reload_at
         if not reload:
             self.workload.advance(now)
         # A request whose commit seemed to fail wakes nobody, so changes are also looked for.
@@ -89,7 +83,7 @@ class Engine:
     def next_wake(self) -> int:
         if not self._loaded:
             return NEVER
-        return min(self._next_reconcile, self._reload_at, self.workload.next_wake())
+        return min(self._next_reconcile, self.workload.next_wake())
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -112,8 +106,8 @@ class Engine:
 
     def _reload(self, transaction: Transaction, now: int, *, keep_holds: bool) -> _Nodes:
         """Gives the nodes of the pools that can lose one."""
-        policy, first = self._policies.current(transaction), not self.backends
-        if first or policy.pools != self.policy.pools:
+        policy, self._up_since = self._policies.current(transaction), min(self._up_since, now)
+        if not self.backends or policy.pools != self.policy.pools:
             self.close()
             self.backends = {p: self._site.open(policy, p, self._report) for p in policy.pools}
             self._resume(transaction, policy)
@@ -123,14 +117,8 @@ class Engine:
         granted = transaction.grants.transfers(now)
         self.transfers = [each for each in granted if each.starts_at <= now]
         edges = (each.starts_at if each.starts_at > now else each.ends_at for each in granted)
-        self._reload_at = min(edges, default=NEVER)
         workload = load_workload(transaction, policy, nodes, now)
-        if first:
-            self._inherited = {run.id for run in workload.runs.values()}
-            self._confirmed_at = now + CONFIRM_WITHIN
-        if self._inherited and now < self._confirmed_at:
-            workload.unconfirmed = self._inherited
-            self._reload_at = min(self._reload_at, self._confirmed_at)
+        workload.up_since, workload.reload_at = self._up_since, min(edges, default=NEVER)
         for pool in workload.schedulers.keys() & self.workload.schedulers if keep_holds else ():
             workload.schedulers[pool].keep_holds(self.workload.schedulers[pool])
         self.workload, self._next_reconcile = workload, now

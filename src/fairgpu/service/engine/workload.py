@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 from heapq import heappop, heappush
 
 from fairgpu.backends.protocol import Deferred, End, Exited, Progress, Started
-from fairgpu.model.jobs import JobState, Outcome, RunId
+from fairgpu.model.jobs import JobState, Outcome
 from fairgpu.model.units import NEVER, SECOND
 from fairgpu.scheduling.messages import ChangeClaim, Decision, Request, Start, Stop
 from fairgpu.scheduling.scheduler import Scheduler
@@ -18,6 +18,7 @@ from fairgpu.store.records import JobRecord, LedgerEntry, RunRecord
 
 RETRY_DEFERRED = 5 * SECOND
 """The rest doubles with each run of a job that comes to nothing."""
+CONFIRMED_WITHIN = 10 * SECOND
 
 
 def request_for(job: JobRecord) -> Request:
@@ -56,8 +57,9 @@ class Workload:
     ) -> None:
         self.schedulers, self.now, self.paused = schedulers, now, paused
         self._disabled = disabled
-        self.unconfirmed: Set[RunId] = frozenset()
-        """Runs that may have ended long ago. No change of their claims goes on record."""
+        self.up_since = 0
+        self.reload_at = NEVER
+        """When it must be made anew from the database."""
         self._deciding = [each for pool, each in schedulers.items() if pool not in paused]
         self.jobs: dict[int, JobRecord] = {}
         self.runs: dict[int, RunRecord] = {}
@@ -123,7 +125,9 @@ class Workload:
 
     def next_wake(self) -> int:
         alarm = self._alarms[0][0] if self._alarms else NEVER
-        return min([alarm, *(scheduler.next_wake() for scheduler in self._deciding)])
+        return min(
+            [alarm, self.reload_at, *(scheduler.next_wake() for scheduler in self._deciding)]
+        )
 
     def _take_in(
         self, job: JobRecord, run: RunRecord | None, ended_tasks: Mapping[int, Counter[JobState]]
@@ -191,10 +195,21 @@ class Workload:
             case Stop(cause=cause, by=by):
                 self.runs[job.id].preempted_by = by
                 self._stop(job, self.runs[job.id], verdicts.for_stop(cause, self.jobs.get(by or 0)))
-            case ChangeClaim(claim=claim) if self.runs[job.id].id not in self.unconfirmed:
+            case ChangeClaim(claim=claim) if not self._doubt(self.runs[job.id]):
                 run = self.runs[job.id]
                 self._enter_in_ledger(job, run, 0 if job.id in self._unbilled else self.now)
                 run.claim, run.quick = claim, False
+
+    def _doubt(self, run: RunRecord) -> bool:
+        """Whether it may have ended while no server was up, and its backend has yet to say so.
+
+        A change of its claim would put the time between into the ledger, and standings count that
+        time already. So both are worked out anew once the doubt is over.
+        """
+        over_at = self.up_since + CONFIRMED_WITHIN
+        if in_doubt := run.started_at < self.up_since and self.now < over_at:
+            self.reload_at = min(self.reload_at, over_at)
+        return in_doubt
 
     def _start(self, job: JobRecord, start: Start) -> None:
         job.state, job.reason, job.runs = JobState.STARTING, None, job.runs + 1
@@ -236,6 +251,7 @@ class Workload:
 
     def _end_run(self, job: JobRecord, run: RunRecord, report: End) -> None:
         del self.runs[job.id]
+        self._doubt(run)
         self._unbilled.discard(job.id)
         self.schedulers[job.pool].remove(job.id)
         self._enter_in_ledger(
