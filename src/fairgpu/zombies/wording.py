@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fairgpu.model.cases import Closure
 from fairgpu.model.findings import Action, Basis, Cost, Evidence, Kind
+from fairgpu.model.money import format_money
 from fairgpu.model.notices import Message
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.units import format_duration, to_datetime
@@ -142,7 +143,7 @@ def _evidence(evidence: Evidence | None) -> Phrase | None:
 def _cost(cost: Cost | None) -> Phrase | None:
     if not (cost and cost.per_month):
         return None
-    amount = f"{cost.per_month:,.2f} {cost.currency}"
+    amount = format_money(cost.per_month, cost.currency)
     if cost.basis is Basis.ESTIMATE:
         return phrase("It costs an estimated {amount} a month.", amount=amount)
     return phrase("It costs {amount} a month.", amount=amount)
