@@ -47,6 +47,14 @@ def test_a_list_that_is_read_whole_is_paged_like_any_other(call):
     assert rest["next"] is None
 
 
+def test_a_fault_of_the_server_s_is_refused_in_the_usual_shape(rig, monkeypatch):
+    monkeypatch.setattr(rig.service.users, "authenticate", lambda token: {}[token])
+    http = TestClient(create_app(rig.service), raise_server_exceptions=False)
+    reply = http.get("/api/v1/me", headers={"Authorization": "Bearer hush"})
+    assert reply.status_code == 500
+    assert reply.json() == {"detail": "this is a fault in fairgpu; the server's log has more"}
+
+
 def test_nobody_is_mapped_to_root_and_the_last_admin_stays(call):
     assert "is root" in call("admin", "PATCH", "/users/al", {"unix_user": "root"}).json()["detail"]
     assert call("admin", "PATCH", "/users/admin", {"admin": False}).status_code == 409

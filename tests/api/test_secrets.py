@@ -23,6 +23,7 @@ from fairgpu.settings.file import Settings
 from fairgpu.store.database import Store
 from fairgpu.store.postgres import Postgres
 from fairgpu.store.tables.columns import metadata
+from fairgpu.store.tables.core import environments
 from tests.acceptance.conftest import machine  # noqa: F401
 from tests.api.routes import JOB, ROUTES
 from tests.api.world import M5, Role, World
@@ -214,7 +215,7 @@ def rows_of(world):
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
 def test_a_statement_that_fails_does_not_quote_its_values(database):
-    insert, row = metadata.tables["environments"].insert(), {"job": 9, "variables": {"KEY": CANARY}}
+    insert, row = environments.insert(), {"job": 9, "variables": {"KEY": CANARY}}
     with (
         closing(Store(database)) as store,
         pytest.raises(Exception, match=r"(?i)foreign key") as failure,

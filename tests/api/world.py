@@ -20,7 +20,7 @@ from fairgpu.batch.arns import Arns
 from fairgpu.model.cases import ExemptionSpec
 from fairgpu.model.divisions import ChangeState, Division
 from fairgpu.model.findings import Kind
-from fairgpu.model.grants import Decision, GrantSpec
+from fairgpu.model.grants import Decision, GrantSpec, GrantState
 from fairgpu.model.keys import NewAccessKey
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.previews import PreviewRequest
@@ -155,6 +155,9 @@ class World(Pretend):
             service.jobs.cancel(self.admin, str(shell.job))
         for change in service.dated_changes.all(ChangeState.PENDING):
             service.dated_changes.cancel(self.admin, change.id)
+        asked_or_given = [GrantState.REQUESTED, GrantState.GRANTED]
+        for grant in service.grants.page(self.admin, None, 10, states=asked_or_given).items:
+            service.grants.end(UserRecord(name=grant.user or "admin", admin=True), grant.id)
         for _ in waiting:
             Previewer(service.context, Here()).run()
         if revision != self._revision:

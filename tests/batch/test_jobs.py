@@ -183,7 +183,7 @@ def test_a_bad_submission_is_told_its_cause(queue, batch, refused):
         ({"retryStrategy": {"attempts": 11}}, "retryStrategy.attempts"),
         ({"tags": {"a": "\n"}}, 'the tag "a" is not valid'),
         ({"serviceRequestPayload": "{"}, "serviceRequestPayload is not JSON"),
-        ({"serviceRequestPayload": "[" * 5000}, "serviceRequestPayload is not JSON"),
+        ({"serviceRequestPayload": "[" * 5000}, "serviceRequestPayload nests over"),
         ({"serviceRequestPayload": "{}"}, "serviceRequestPayload.*ResourceConfig"),
         (payload(RoleArn=None), "Missing required parameter.*RoleArn"),
         (payload(ResourceConfig={"InstanceCount": 1}), "missing required field `InstanceType`"),

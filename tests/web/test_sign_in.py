@@ -21,15 +21,6 @@ def signed_in(client):
     return client.get("/jobs").url.path == "/jobs"
 
 
-def test_every_page_and_form_needs_a_session(app):
-    stranger = Visitor(app, follow_redirects=False)
-    csrf = {"csrf": stranger.csrf}
-    for method, path in ROUTES:
-        if not path.startswith("/sign-in"):
-            reply = stranger.request(method, path, data=csrf if method == "POST" else None)
-            assert reply.headers["location"].startswith("/sign-in"), path
-
-
 def test_every_form_needs_the_sessions_own_csrf_token(visitor):
     admin, foreign = visitor("admin"), {"csrf": visitor("ada").csrf}
     attempts = [

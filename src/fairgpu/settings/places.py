@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import field_validator
 
 from fairgpu.policy.fields import Section
-from fairgpu.settings.fields import Url
+from fairgpu.settings.fields import OpenUrl
 
 
 class Provider(StrEnum):
@@ -47,7 +47,7 @@ class Place(Section):
     region: str | None = None
     role: str | None = None
     """An AWS role, a Google service account, or the client id of an Azure managed identity."""
-    endpoint: Url | None = None
+    endpoint: OpenUrl | None = None
     """For a server other than the provider's own, such as MinIO."""
 
     @field_validator("url")
