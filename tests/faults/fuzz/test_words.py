@@ -131,7 +131,7 @@ def test_written_memory_reads_to_a_tenth_of_a_gibibyte(mib):
     assert abs(parse_memory(format_memory(mib)) - mib) <= 52
 
 
-@fuzzed(st.decimals(0, 10**11, places=6) | st.decimals(0, 0.001, places=9), st.sampled_from(Unit))
+@fuzzed(st.decimals(0, 10**11, places=6) | st.decimals(0, "0.001", places=9), st.sampled_from(Unit))
 def test_a_written_amount_reads_the_same(number, unit):
     amount = Amount.parse(f"{number:f}{unit}")
     assert Amount.parse(str(amount)).number == pytest.approx(amount.number, rel=1e-9)

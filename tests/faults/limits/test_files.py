@@ -1,11 +1,8 @@
 """Files that are small until they are read, given to the real command under a memory cap."""
 
 import gzip
-import json
 
-import pyarrow
 import pytest
-from pyarrow import parquet
 
 from fairgpu.connectors.errors import SourceError
 from fairgpu.connectors.storage.files import Files
@@ -17,7 +14,6 @@ from fairgpu.policy.editing import edited
 from fairgpu.policy.policy import Policy, account_keys
 from fairgpu.settings.file import Settings
 from fairgpu.settings.places import Place
-from tests.formats.focus_bills import charge
 
 HEADER = b"submit,account,gpus,duration\n"
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
@@ -93,36 +89,6 @@ def test_a_trace_that_unpacks_to_more_than_memory_is_refused(refusal, tmp_path, 
     member = gzip.compress(line * (MIB // len(line)))
     (tmp_path / "trace").write_bytes(gzip.compress(HEADER) + member * 1100)
     assert cause in refusal("policy", "suggest", "trace")
-
-
-def test_a_history_of_too_many_tasks_is_refused(refusal, server, tmp_path):
-    job = server.http.post("/api/v1/jobs", json={"command": ["true"], "array": "0"}).json()
-    sweep = job | {"tasks": {"succeeded": limits.MOST_TASKS}, "runtime_seconds": 10**6}
-    (tmp_path / "trace").write_text(json.dumps([sweep | {"id": str(n)} for n in range(2000)]))
-    assert "over 2,000,000 tasks" in refusal("policy", "suggest", "trace")
-
-
-@pytest.mark.parametrize(
-    ("rows", "tags", "cause"),
-    [
-        (2_000_000, "NULL", "it unpacks to over 500 times its size"),
-        (1024, "a" * 3 * MIB, "is far too long"),
-        (1024, "a" * 5 * MIB, "some cells are far too long"),
-    ],
-    ids=["many rows", "a long text in every row", "a longer one"],
-)
-def test_a_bill_that_unpacks_to_more_than_memory_is_refused(
-    refusal, server, tmp_path, rows, tags, cause
-):
-    always_first = pyarrow.repeat(pyarrow.scalar(0, "int8"), rows)
-    columns = {
-        name: pyarrow.DictionaryArray.from_arrays(always_first, [cell])
-        for name, cell in charge(1, Tags=tags).items()
-    }
-    options = {"store_schema": False, "dictionary_pagesize_limit": 8 * MIB}
-    parquet.write_table(pyarrow.table(columns), tmp_path / "bill", **options)
-    login = {"FAIRGPU_URL": server.url, "FAIRGPU_TOKEN": server.token}
-    assert cause in refusal("costs", "import", "bill", **login)
 
 
 def test_a_log_that_unpacks_too_far_is_unread_and_a_long_line_comes_in_pieces(tmp_path):

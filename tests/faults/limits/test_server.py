@@ -1,5 +1,6 @@
 """Each limit of a server's, passed on a real one under a memory cap."""
 
+import json
 import os
 import re
 import socket
@@ -7,13 +8,16 @@ from contextlib import suppress
 
 import boto3
 import httpx
+import pyarrow
 import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError
+from pyarrow import parquet
 
 from fairgpu import Client, ConflictError, InvalidError
 from fairgpu.model import limits
 from fairgpu.model.limits import MIB
+from tests.formats.focus_bills import charge
 
 DOORS = ["/api/v1/jobs", "/api/v1/bill-imports/1/parts", "/admission", "/v1/listservicejobs"]
 JSON = {"Content-Type": "application/json"}
@@ -100,6 +104,36 @@ def test_the_most_mistakes_that_a_policy_can_have_fit_in_memory(server):
     source = f"pools: {{main: {{}}}}\naccounts: {{a: {{members: [{members}]}}}}"
     reply = server.http.put("/api/v1/policy", json={"source": source})
     assert (reply.status_code, len(reply.text) < 2000) == (422, True)
+
+
+def test_a_history_of_too_many_tasks_is_refused(refusal, server, tmp_path):
+    job = server.http.post("/api/v1/jobs", json={"command": ["true"], "array": "0"}).json()
+    sweep = job | {"tasks": {"succeeded": limits.MOST_TASKS}, "runtime_seconds": 10**6}
+    (tmp_path / "trace").write_text(json.dumps([sweep | {"id": str(n)} for n in range(2000)]))
+    assert "over 2,000,000 tasks" in refusal("policy", "suggest", "trace")
+
+
+@pytest.mark.parametrize(
+    ("rows", "tags", "cause"),
+    [
+        (2_000_000, "NULL", "it unpacks to over 500 times its size"),
+        (1024, "a" * 3 * MIB, "is far too long"),
+        (1024, "a" * 5 * MIB, "some cells are far too long"),
+    ],
+    ids=["many rows", "a long text in every row", "a longer one"],
+)
+def test_a_bill_that_unpacks_to_more_than_memory_is_refused(
+    refusal, server, tmp_path, rows, tags, cause
+):
+    always_first = pyarrow.repeat(pyarrow.scalar(0, "int8"), rows)
+    columns = {
+        name: pyarrow.DictionaryArray.from_arrays(always_first, [cell])
+        for name, cell in charge(1, Tags=tags).items()
+    }
+    options = {"store_schema": False, "dictionary_pagesize_limit": 8 * MIB}
+    parquet.write_table(pyarrow.table(columns), tmp_path / "bill", **options)
+    login = {"FAIRGPU_URL": server.url, "FAIRGPU_TOKEN": server.token}
+    assert cause in refusal("costs", "import", "bill", **login)
 
 
 def test_a_user_has_only_so_many_live_jobs_and_a_sweep_counts_by_its_tasks(server):
