@@ -16,6 +16,8 @@ from http.client import HTTPSConnection
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from benchmarks.figures import show
 from fairgpu.policy.policy import Policy
 from tests.kubernetes.manifests import GPU, job
@@ -133,7 +135,7 @@ def fairgpu(cluster, folder, webhook):
         wait_until((folder / "server.url").exists)
         if webhook:
             chart.register_webhooks(cluster, f"https://127.0.0.1:{port}", Policy.parse(POLICY))
-        yield
+        yield psutil.Process(server.pid)
     finally:
         chart.remove_webhooks(cluster)
         server.terminate()
@@ -155,7 +157,10 @@ def main():
             "Jobs/s",
         )
         for webhook, how in ((False, "created suspended"), (True, "held by the webhook")):
-            with fairgpu(cluster, Path(name, f"fairgpu-{webhook}"), webhook):
-                wait, rate = idle_wait(cluster, not webhook), throughput(cluster, not webhook)
+            with fairgpu(cluster, Path(name, f"fairgpu-{webhook}"), webhook) as server:
+                wait, before = idle_wait(cluster, not webhook), sum(server.cpu_times()[:2])
+                rate = throughput(cluster, not webhook)
+                spent = sum(server.cpu_times()[:2]) - before
             show(f"{JOBS:,} Jobs from {THREADS} threads, {how}", rate, "Jobs/s", at_least=90)
+            show(f"fairgpu's CPU time for each Job, {how}", spent / JOBS * 1000, "ms")
             show(f"one Job when idle, {how}, median of 30", wait * 1000, "ms", at_most=50)

@@ -1,8 +1,9 @@
 """Real kubectl, the webhook, and a real `fairgpu serve` started as the chart starts it."""
 
-import json
+import ssl
 import subprocess
 
+import httpx
 import pytest
 import yaml
 
@@ -48,7 +49,11 @@ class Installation:
         return subprocess.check_output([*FAIRGPU, *arguments], env=environment, text=True)
 
     def jobs(self):
-        return json.loads(self.fairgpu("jobs", "--all", "--json"))
+        """Tests poll this, and the command would start a process each time."""
+        trust = ssl.create_default_context(cafile=self.cluster.authority)
+        login = {"Authorization": f"Bearer {TOKEN}"}
+        reply = httpx.get(f"{self.url}/api/v1/jobs", headers=login, verify=trust, trust_env=False)
+        return reply.json()["items"]
 
     def kubectl(self, namespace, *arguments, manifest=None):
         options = ["--as", "ana", "--namespace", namespace]
@@ -116,7 +121,9 @@ def test_jobs_are_queued_run_cancelled_and_released(installed, api, kubelet):
     ]
 
 
-def test_a_deployment_runs_on_its_quota_and_is_renewed_in_place(installed, api):
+def test_applying_again_renews_a_deployment_in_place_and_leaves_a_ray_cluster_admitted(
+    installed, api
+):
     site, service = installed, workload("Deployment", account="serving")
     service["spec"]["replicas"] = 3
     assert site.apply("serving", service).stderr == ""
@@ -132,14 +139,12 @@ def test_a_deployment_runs_on_its_quota_and_is_renewed_in_place(installed, api):
     assert len(running(api, "serving")) == 2
     assert "ValidatingAdmissionPolicyBinding" in site.fairgpu("admission", "export")
 
-
-def test_applying_a_custom_resource_again_leaves_it_admitted(installed, api):
     manifest = workload("RayCluster")
-    installed.apply("pretrain", manifest)
+    site.apply("pretrain", manifest)
 
     def spec():
         return api.get("RayCluster", "demo", "pretrain")["spec"]
 
     admitted = wait_until(lambda: not (found := spec())["suspend"] and found)
-    assert installed.apply("pretrain", manifest).returncode == 0
+    assert site.apply("pretrain", manifest).returncode == 0
     assert spec() == admitted

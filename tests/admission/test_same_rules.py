@@ -120,8 +120,8 @@ def export(folder, engine, setting):
 @contextmanager
 def in_force(api, objects):
     def complaints():
-        """Of two faults, the first policy finds one and the second the other."""
-        both = bare("Job", priority="high"), bare("Job")
+        """One fault in each, since the API server tells of one refusal, and in no fixed order."""
+        both = workload("Job", priority="high"), bare("Job")
         said = str([by_api_server(api)("pretrain", each) for each in both])
         return [name for name in ("fairgpu-valid", "fairgpu-complete") if name in said]
 

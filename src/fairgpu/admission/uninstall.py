@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from http import HTTPStatus
 from typing import NamedTuple
 
 from fairgpu.admission.registration import CONFIGURATIONS, NAME
 from fairgpu.admission.releasing import UNGATE, Release, release_of
 from fairgpu.backends.kubernetes.patches import clearing_start
+from fairgpu.connectors.kubernetes.access import listed
 from fairgpu.model.errors import UnavailableError
 from fairgpu.platforms.kubernetes.api import Api, ApiError
 from fairgpu.platforms.kubernetes.kinds import BY_NAME, JOB, KINDS, POD, Kind
@@ -88,13 +88,7 @@ def _release_all(api: Api, dry_run: bool) -> Iterator[Step]:
 
 def _workloads(api: Api) -> Iterator[tuple[Kind, Json]]:
     for kind in sorted(KINDS, key=lambda kind: kind is POD):
-        try:
-            found, _ = api.list_all(kind.resource)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-        else:
-            yield from ((kind, obj) for obj in found)
+        yield from ((kind, obj) for obj in listed(api, kind.resource))
 
 
 def _carry_out(api: Api, kind: Kind, obj: Json, release: Release) -> bool:

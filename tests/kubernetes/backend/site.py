@@ -30,7 +30,7 @@ accounts:
 class Site:
     def __init__(self, data, api, kubelet, namespace):
         self.api, self.kubelet, self.namespace = api, kubelet, namespace
-        self._data, self._stack = data, ExitStack()
+        self.data, self._stack = data, ExitStack()
         self._store = None
 
     def policy(self, pool="", grace="30s", more=""):
@@ -45,8 +45,8 @@ class Site:
 
     def open(self, policy=None):
         """Without the chores, which have tests of their own."""
-        machine = ThisMachine(self._data)
-        self._store = self._store or new_store(self._data / "fairgpu.db")
+        machine = ThisMachine(self.data)
+        self._store = self._store or new_store(self.data / "fairgpu.db")
         seed_policy(self._store, machine, policy)
         with self._store.write() as transaction:
             if not transaction.users.get(ADMIN.name):
@@ -73,14 +73,14 @@ class Site:
         self.await_contact()
 
     def back_up(self):
-        folder = self._data.with_name("backup")
+        folder = self.data.with_name("backup")
         folder.mkdir()
-        return snapshot(self._data / "fairgpu.db", folder / "fairgpu.db").parent
+        return snapshot(self.data / "fairgpu.db", folder / "fairgpu.db").parent
 
     def move_to(self, data):
         """Start again from another data folder, which may be new."""
         self.close()
-        self._data = data
+        self.data = data
         self.start(nodes=())
 
     def apply(self, manifest):

@@ -1,5 +1,9 @@
 """A new or restored database, beside a cluster that remembers what the last one did."""
 
+import httpx2
+
+from fairgpu.platforms.kubernetes.kinds import JOB
+from fairgpu.policy.policy import Policy
 from tests.kubernetes.manifests import job, pod_spec
 from tests.waiting import wait_until
 
@@ -35,6 +39,17 @@ def test_a_new_database_neither_adopts_nor_stops_the_old_job_of_the_same_id(site
     for stray in wait_until(lambda: {run for run in backend.live_runs() if run.number == 1}):
         backend.stop(stray, 0, warn=False)
     assert not site.api.get("Job", "fairgpu-1-1", site.namespace)
+
+
+def test_no_job_is_taken_for_idle_before_the_pods_have_been_read(site, wire, tmp_path):
+    site.await_job(site.start().submit(), state="running")
+    site.close()
+    wire.meddle = lambda r, send: httpx2.Response(503) if r.url.path.endswith("/pods") else send(r)
+    site.data = tmp_path / "new"
+    site.open(Policy.parse(site.policy()))
+    backend = site.service.loop.engine.backends["main"]
+    wait_until(lambda: backend.cluster.mirror.all(JOB.resource))
+    assert backend.live_runs() == set()
 
 
 def test_a_new_database_queues_what_ran_and_leaves_what_was_cancelled(site, tmp_path):

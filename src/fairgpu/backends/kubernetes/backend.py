@@ -128,6 +128,8 @@ class KubernetesBackend:
     def _idle_jobs(self) -> dict[RunId, Json]:
         """fairgpu's own. One that still works may be another database's, and is left to finish."""
         mirror = self.cluster.mirror
+        if mirror.outage:
+            return {}
         return {
             mark.run: job
             for job in mirror.all(JOB.resource)
