@@ -55,8 +55,12 @@ MONTH = f"from={FIRST}&through={FIRST.replace(day=31)}"
 """The clock stands just after it, so the usual dates have next to no costs."""
 HARDER = (
     *(f"/costs?{MONTH}&{more}" for more in ("", "by=user", "by=day", "label=project")),
-    *(f"/costs?{MONTH}&account=d0/t0&by=job", f"/costs/chart?{MONTH}"),
-    *("/reports/2026-03-18", "/reports/2026-03-18/details"),
+    *(
+        f"/costs?{MONTH}&account=d0/t0&by=job",
+        f"/costs/chart?{MONTH}",
+        f"/costs/rows?{MONTH}&by=job",
+    ),
+    *("/reports/2026-03-18", "/reports/2026-03-18/details", "/reports/2026-03-18/export"),
     *("/budgets?q=t", "/budgets/revisions/2", "/grants?show=mine"),
     *("/reviews?period=2026-Q1", "/reviews?period=2026-Q1&account=d0"),
     *("/?days=90", "/jobs?q=nothing", "/jobs?q=project=nothing", "/jobs?account=d0/t0"),

@@ -33,7 +33,7 @@ class Rounder:
 
     def __init__(self, places: int, carried: int = 0) -> None:
         self.step: int = TICKS // 10**places
-        self._rest = carried + self.step // 2
+        self._rest: int = carried + self.step // 2
 
     def steps(self, amount: int) -> int:
         """Halves go up."""

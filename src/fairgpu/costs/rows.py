@@ -4,6 +4,7 @@ from dataclasses import fields
 from datetime import date
 from decimal import Decimal
 from operator import attrgetter
+from typing import Any
 
 from fairgpu.costs.money import ZERO, Rounder
 from fairgpu.costs.tally import Cell, Tally, Whose
@@ -48,7 +49,7 @@ def _within_limit(tally: Tally) -> _Cells:
     ranked.sort(key=lambda key: (cells[key].cost, cells[key].time), reverse=True)
     if rest := [cells.pop(key) for key in ranked[limit:]]:
         rest.append(cells.get((tally.others, None), Cell()))
-        sums = (sum(map(attrgetter(each.name), rest)) for each in fields(Cell))
+        sums: list[Any] = [sum(map(attrgetter(each.name), rest)) for each in fields(Cell)]
         cells[tally.others, None] = Cell(*sums)
     return cells
 

@@ -46,7 +46,8 @@ class Repository:
 
     def _inserting(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An insert that can be told what to do on a conflict."""
-        return (postgresql if self._db.dialect.name == "postgresql" else sqlite).insert(table)
+        is_postgres = self._db.dialect.name == "postgresql"
+        return postgresql.insert(table) if is_postgres else sqlite.insert(table)
 
 
 def in_chunks(ids: Collection[int]) -> Iterator[list[int]]:

@@ -23,6 +23,8 @@ from sqlalchemy import (
     literal_column,
     select,
 )
+from sqlalchemy.dialects.postgresql.base import PGDialect
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 from fairgpu.costs.calendar import ONE_DAY, days
 from fairgpu.costs.holdings import SOME_JOB, Holder, Holding
@@ -39,6 +41,10 @@ _OWNERS = ("account", "user", "model", "pipeline")
 _BLANK = (None, None, None, "{}")
 """For what follows the account in a description."""
 _CLEARED_AT_ONCE = 500
+_POSITIONAL = {
+    "sqlite": SQLiteDialect(),
+    "postgresql": PGDialect(paramstyle="format"),  # type: ignore[no-untyped-call]
+}
 _ENCODE = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -72,7 +78,7 @@ def packed(source: int, holdings: Iterable[Holding]) -> Packed:
     times: dict[tuple[date, int, tuple[object, ...]], tuple[int, int, int]] = {}
     for day, holder, spare, held, lost, idle in holdings:
         common, account = (holder.job is not None, spare, holder.pool), holder.account
-        descriptions = (
+        descriptions: tuple[tuple[object, ...], ...] = (
             (*common, account and account.partition("/")[0], *_BLANK),
             (*common, account, *_BLANK),
             (*common, *holder[1:5], _ENCODE(holder.labels).decode()),
@@ -130,10 +136,9 @@ class RollUp(Repository):
 
     def _pour(self, statement: Insert, rows: Sequence[tuple[object, ...]]) -> None:
         """Straight to the driver, as SQLAlchemy's work on each row would double the lock's time."""
-        dialect = self._db.dialect
-        positional = type(dialect)(paramstyle="qmark" if dialect.name == "sqlite" else "format")
         if rows:
-            self._db.exec_driver_sql(str(statement.compile(dialect=positional)), rows)
+            dialect = _POSITIONAL[self._db.dialect.name]
+            self._db.exec_driver_sql(str(statement.compile(dialect=dialect)), rows)
 
     def mark_stale(self, instants: Iterable[int]) -> None:
         """Call it in the transaction that changes what was observed on these days."""

@@ -84,7 +84,7 @@ def _drained(held: _Held) -> list[bytes]:
     lines = []
     while held:
         (number, metered, what, resource), costs = held.popitem()
-        fields = number, _ENCODE(metered), what, _ENCODE(resource), costs
+        fields = number, _ENCODE(metered), what, _ENCODE(resource), bytes(costs)
         lines.append(b"%d\t[%b,%b]\t%b\t%b\n" % fields)
     lines.sort()
     return lines
