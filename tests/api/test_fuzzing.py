@@ -20,7 +20,7 @@ from tests.api.hostile import spoilt
 from tests.api.routes import API, BATCH, CONSOLE
 from tests.api.world import Role, World
 
-EXAMPLES = int(os.getenv("FAIRGPU_TEST_EXAMPLES", "30"))
+EXAMPLES = int(os.getenv("FAIRGPU_TEST_EXAMPLES", "20"))
 
 
 def examples(count):

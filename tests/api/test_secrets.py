@@ -190,7 +190,7 @@ def test_no_reply_has_an_environment_or_a_credential_and_the_database_lets_them_
         said = {f"refusal {n}": reply.text for n, reply in enumerate(refusals)}
         for route in ROUTES:
             is_read = route.method == "GET" or re.match("/v1/(describe|list|get)", route.path)
-            if is_read and Role.ADMIN in route.allowed and not route.path.endswith("/export"):
+            if is_read and Role.ADMIN in route.allowed and not route.path.endswith("{day}/export"):
                 asked = world.fresh.filled(route.example())
                 asked |= {"ids": asked["ids"] | ids, "query": {}}
                 asked["body"] = {"jobId": arn} if "jobId" in (route.body or ()) else route.body

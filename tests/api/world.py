@@ -108,7 +108,7 @@ class World(Pretend):
 
     def __init__(self, database, settings=None):
         super().__init__(database, settings, policy=POLICY)
-        self.site.open = lambda _, pool, report: _Pool(self.site, pool, report)
+        self.site.open = lambda _, pool, report: PoolView(self.site, pool, report)
         self.restart()
         self.secrets = {role: self._enrol(role) for role in Role}
         self.fresh, self._revision = Fresh(self), 1
@@ -290,7 +290,7 @@ class Fresh:
         return self._service.bills.begin(self._world.admin, "bill.csv").id
 
 
-class _Pool:
+class PoolView:
     """The one stand-in backend, with each pool's own nodes."""
 
     def __init__(self, site, pool, report):
