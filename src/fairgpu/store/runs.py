@@ -110,8 +110,9 @@ class Ledger(Repository):
         """The span's funded time, in steps counted from the epoch. The database does the sums."""
         funded, quick = (defaultdict[str, _Steps](lambda: _Steps(step)) for _ in range(2))
         span = {"pool": pool, "start": start, "end": end, "step": step}
-        for account, *numbers in self._db.execute(_FUNDED_BY_STEP, span):
-            first, last, last_quick, gpus, before, tail, quick_tail = map(int, numbers)
+        for row in self._db.execute(_FUNDED_BY_STEP, span):
+            account = row.account
+            first, last, last_quick, gpus, before, tail, quick_tail = map(int, row[1:])
             funded[account].add(gpus, first, before, last, tail)
             quick[account].add(gpus, first, before, last_quick, quick_tail)
         for account, steps in funded.items():

@@ -88,7 +88,7 @@ class Lab:
         with self.site.client() as client:
             wait_until(lambda: not next(client.jobs(states=LIVE), None), 120)
         wait_until(lambda: not list((self.site.files / "runs").iterdir()))
-        if self.site.files != self.site.data:
+        if not self.database_url and self.site.files != self.site.data:
             # SQLite resolves links, so it cannot open a file in another mount namespace.
             self.site.kill()
             for file in self.site.files.glob("fairgpu.db*"):

@@ -1,8 +1,14 @@
 import pytest
 
 from fairgpu.model.errors import UnavailableError
-from tests.faults.processes.disks import small_disk
+from tests.faults.processes.disks import Tmpfs, small_disk
 from tests.waiting import wait_until
+
+# It prints more than a pipe holds, so some has met the full disk by the time that it is done.
+CHATTY = """
+await() { until [ -e $1 ]; do sleep 0.05; done; }
+touch ready; await full; head -c 200000 /dev/zero; touch printed; await free; echo kept
+"""
 
 
 @pytest.fixture
@@ -33,6 +39,8 @@ def test_the_disk_fills_up_and_is_cleared(lab, disk):
 
 
 def test_with_the_database_elsewhere_jobs_end_and_new_ones_wait(lab, disk, database_url):
+    if not isinstance(disk, Tmpfs):
+        pytest.skip("a limit on the size of files cannot stand in for a full runs/")
     lab.use_postgres(database_url)
     lab.site.serve()
     with lab.site.client() as client:
@@ -47,3 +55,16 @@ def test_with_the_database_elsewhere_jobs_end_and_new_ones_wait(lab, disk, datab
         disk.free()
     lab.audit(accepted)
     assert list(lab.logged("error").values()) == [1]
+
+    with lab.site.client() as client:
+        job = client.submit(["sh", "-c", CHATTY], directory=lab.site.folder)
+        wait_until((lab.site.folder / "ready").exists)
+        disk.fill()
+        (lab.site.folder / "full").touch()
+        wait_until((lab.site.folder / "printed").exists)
+        disk.free()
+        (lab.site.folder / "free").touch()
+        assert client.wait(job, 60).state == "succeeded"
+        log = b"".join(client.logs(job))
+    assert b"bytes of output were lost, as the disk was full" in log
+    assert log.endswith(b"kept\n")
