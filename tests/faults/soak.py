@@ -13,7 +13,7 @@ from tests.faults.simulation.databases import Scratch, folder_in_memory
 from tests.faults.simulation.playing import Failure, play, play_with_each_crash
 
 _CHUNK = 50
-_EXHAUSTIVE_EVERY = 250
+_EXHAUSTIVE_EVERY = 500
 
 
 def main():

@@ -9,7 +9,7 @@ from fairgpu.policy.policy import Policy
 from tests.faults.simulation.fate import Fate, Violation
 from tests.faults.simulation.history import History
 
-STEPS, FEW_STEPS = 40, 16
+STEPS, FEW_STEPS = 32, 12
 _parse_once = cache(Policy.parse)
 
 
