@@ -61,4 +61,4 @@ def test_each_row_states_the_number_in_the_code():
 def test_no_limit_is_left_out():
     named = {name for name, value in vars(limits).items() if isinstance(value, int)}
     assert named - {*ROWS.values(), "KIB", "MIB", "GIB"} == {"LEAST_LINE"}
-    assert f"at least {limits.LEAST_LINE} bytes" in PAGE
+    assert f"at least {limits.LEAST_LINE} bytes" in " ".join(PAGE.split())
