@@ -1,0 +1,113 @@
+"""`python -m tests.compatibility.freeze` keeps this version's surfaces and data, for a release."""
+
+import gzip
+import json
+import os
+import socket
+from contextlib import closing
+from datetime import date, timedelta
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
+
+from fairgpu.model.findings import Kind
+from fairgpu.model.observations import GpuDay, TrafficDay
+from fairgpu.model.units import DAY
+from fairgpu.service import occupancy
+from fairgpu.service.backups import back_up
+from fairgpu.service.costs import anomalies
+from fairgpu.service.costs import routine as costs
+from fairgpu.service.reviews import routine as reviews
+from fairgpu.store.records import Filing
+from tests.api.routes import API, CLAIM, IMPACT, JOB
+from tests.api.world import GRANT, MACHINE, Role, World
+from tests.compatibility.reopening import reopen
+from tests.compatibility.surfaces import RELEASES, SURFACES, snapshot
+from tests.formats.focus_bills import charge
+from tests.service.billing import import_rows
+
+MAKE = "service_job shell job grant granted change preview exemption bill_import"
+TAGS = {"team": "lab/a"}
+NOT_STORED = ("/openapi.json", "/why", "/log", "/document")
+
+
+def live_a_little(world):
+    def send(role, method, path, body=None):
+        world.send(role, method, f"/api/v1{path}", body=body).raise_for_status()
+
+    world.stopped(Kind.IDLE_GPU, "ns/stopped")
+    world.undo(world.stopped(Kind.LOW_TRAFFIC, "ns/undone"))
+    send(Role.OWNER, "POST", f"/zombies/cases/{world.fresh.case()}/claim", CLAIM)
+    send(Role.OWNER, "POST", "/jobs", JOB | {"labels": {"project": "ñandú 🙂"}})
+    send(Role.OWNER, "PATCH", "/reviews", IMPACT)
+    send(Role.OWNER, "PATCH", "/me/preferences", {"events": ["start"], "language": "es"})
+    send(Role.ADMIN, "POST", "/nodes/free-0/drain", {"reason": "a fan"})
+    world.now += 2 * DAY
+    steady = [charge(100, date(2025, 12, 1) + timedelta(n), TAGS) for n in range(43)]
+    import_rows(world, steady + [charge(300, f"2026-01-{n}", TAGS) for n in (11, 12)])
+    for name in MAKE.split():
+        getattr(world.fresh, name)()
+    world.settle()
+    observe(world)
+    for module in (occupancy, costs, anomalies, reviews):
+        for chore in module.chores(world.service.context):
+            chore.run()
+    send(Role.ADMIN, "POST", "/statements/2025-12/close")
+
+
+def observe(world):
+    """What a scan and a cluster would have left."""
+    day = world.now - world.now % DAY - DAY
+    held = {"held": DAY, "idle": DAY // 2, "used": DAY // 4, "peak_percent": 90.5, "covered": DAY}
+    with world.store.write() as transaction:
+        transaction.gpu_use.save([GpuDay(day=day, holder="2", job=2, node="n0", **held)])
+        transaction.traffic.save(
+            [TrafficDay(day=day, source="log", service="ns/web", requests=7, covered=DAY)]
+        )
+        transaction.filings.add([Filing(uid="u-1", kind="Job", job=1, terms={"gpus": "1"})])
+
+
+def replies(http):
+    """Of every listing, and of each thing in it that has a route of its own."""
+    routes = {r.path.removeprefix("/api/v1") for r in API if r.method == "GET"}
+    routes = sorted(path for path in routes if not path.endswith(NOT_STORED))
+    paths = [path for path in routes if "{" not in path]
+    paths += ["/statements/2025-12", "/previews/1", "/costs?from=2025-12-01&by=day&by=account"]
+    found = {path: http.get(path).raise_for_status().json() for path in paths}
+    for listing, _, rest in (route.partition("/{") for route in routes if "{" in route):
+        for item in found.get(listing, {}).get("items", ()):
+            path = f"{listing}/{item.get('id') or item['number']}{rest.partition('}')[2]}"
+            found[path] = http.get(path).raise_for_status().json()
+    return found
+
+
+def keep_data(release, data):
+    database = data / "fairgpu.db"
+    with (
+        mock.patch.object(os, "geteuid", return_value=0),
+        mock.patch.object(socket, "gethostname", return_value=MACHINE),
+        mock.patch("tests.api.world.GRANT", GRANT | {"until": "2026-02-01"}),
+        closing(World(database)) as world,
+    ):
+        live_a_little(world)
+    (release / "fairgpu.db.gz").write_bytes(gzip.compress(database.read_bytes()))
+    back_up(release / "backup.gz", data, None)
+    now, token = world.now, world.secrets[Role.ADMIN].token
+    with reopen(database, now, token) as (_, http):
+        _write(release / "replies.json", {"now": now, "token": token, "replies": replies(http)})
+
+
+def _write(path, value):
+    path.write_text(f"{json.dumps(value, indent=1)}\n")
+
+
+if __name__ == "__main__":
+    release = RELEASES / version("fairgpu")
+    if release.exists():
+        raise SystemExit(f"{release} is kept for good; raise the version in pyproject.toml first")
+    release.mkdir()
+    for name in SURFACES:
+        _write(release / f"{name}.json", snapshot(name))
+    with TemporaryDirectory() as folder:
+        keep_data(release, Path(folder))

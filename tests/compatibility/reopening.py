@@ -1,0 +1,31 @@
+"""A server on a kept database, at the instant when it was kept."""
+
+from contextlib import closing, contextmanager
+
+from fastapi.testclient import TestClient
+
+from fairgpu.api.app import create_app
+from fairgpu.service.service import Service
+from fairgpu.store.database import Store
+from tests.api.world import PoolView
+from tests.service.rig import FakeSite, Rig
+
+
+class Reopened(Rig):
+    """Its backend still has the runs that were live."""
+
+    def __init__(self, database, now):
+        self.now, self.store, self.site = now, Store(database), FakeSite(lambda: self.now)
+        self.site.open = lambda _, pool, report: PoolView(self.site, pool, report)
+        with self.store.read() as transaction:
+            self.site.launches = {run.id: None for run in transaction.runs.open().values()}
+            self.admin = transaction.users.get("admin")
+        self.service = Service(self.store, self.site, lambda: self.now)
+        self.settle()
+
+
+@contextmanager
+def reopen(database, now, token):
+    with closing(Reopened(database, now)) as rig:
+        headers = {"Authorization": f"Bearer {token}"}
+        yield rig, TestClient(create_app(rig.service), "http://testserver/api/v1", headers=headers)

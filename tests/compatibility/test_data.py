@@ -1,0 +1,53 @@
+"""What a release stored opens, whole. Kept files are never edited."""
+
+import gzip
+import json
+
+import pytest
+
+from fairgpu.service.backups import restore
+from fairgpu.store.postgres import Postgres
+from fairgpu.store.tables import metadata
+from tests.compatibility.reopening import reopen
+from tests.compatibility.surfaces import RELEASES
+
+pytestmark = pytest.mark.parametrize(
+    "release", sorted(RELEASES.iterdir()), ids=lambda path: path.name
+)
+CHANGED_BY_RESTORING = ("/audit", "/notices/pending")
+
+
+def within(now, then):
+    """`now`, without the fields that have been added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: within(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(within, now, then))
+    return now
+
+
+def check(release, database, changed=()):
+    kept = json.loads((release / "replies.json").read_text())
+    with reopen(database, kept["now"], kept["token"]) as (rig, http):
+        for path, then in kept["replies"].items():
+            if path not in changed:
+                assert within(http.get(path).json(), then) == then, path
+        with rig.store.read() as transaction:
+            for table in metadata.sorted_tables:
+                transaction.connection.execute(table.select()).all()
+        waiting = http.get("/jobs", params={"state": "queued", "pool": "main"}).json()["items"]
+        assert rig.state("2") == "stopping"
+        rig.exit("2")
+        assert "running" in {rig.state(job["id"]) for job in waiting}
+
+
+def test_its_database_opens_and_goes_on(release, tmp_path):
+    (tmp_path / "db").write_bytes(gzip.decompress((release / "fairgpu.db.gz").read_bytes()))
+    check(release, tmp_path / "db")
+
+
+def test_its_backup_is_restored_into_postgres(release, postgres, tmp_path, request):
+    url = postgres.new_database(migrated=False)
+    request.addfinalizer(lambda: postgres.drop_database(url))
+    restore(release / "backup.gz", tmp_path / "data", url)
+    check(release, Postgres(url), CHANGED_BY_RESTORING)

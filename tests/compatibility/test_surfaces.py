@@ -1,0 +1,58 @@
+"""What worked against a release still works. A kept snapshot is never edited."""
+
+import json
+
+import pytest
+
+from tests.compatibility.promises import breaks
+from tests.compatibility.surfaces import RELEASES, SURFACES, snapshot
+
+
+def kept(name, release="0.1.0"):
+    return json.loads((RELEASES / release / f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize("name", SURFACES)
+def test_no_promise_is_broken(name):
+    now = snapshot(name)
+    for release in RELEASES.iterdir():
+        assert breaks(kept(name, release.name), now) == []
+
+
+def model(document, name):
+    return document["components"]["schemas"][name]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "complaint"),
+    [
+        ("cli", lambda s: s.pop("fairgpu why"), "fairgpu why no longer exists"),
+        ("cli", lambda s: s["fairgpu submit"].pop("-A"), "fairgpu submit no longer has -A"),
+        ("cli", lambda s: s["fairgpu submit"]["--gpus"].update(default=2), "has default=1"),
+        ("cli", lambda s: s["fairgpu jobs"].update(x={"required": True}), "now requires x"),
+        ("python", lambda s: s["Client.wait()"]["timeout"].pop("position"), "has position=2"),
+        ("openapi", lambda s: s["paths"].pop("/healthz"), "GET /healthz no longer answers 200"),
+        ("openapi", lambda s: model(s, "Job")["properties"].pop("gpus"), "gpus no longer is given"),
+        (
+            "openapi",
+            lambda s: model(s, "Job")["properties"]["id"].update(type="integer"),
+            "id now can be integer",
+        ),
+        ("openapi", lambda s: model(s, "JobSpec").update(required=["pool"]), "now requires pool"),
+        ("policy", lambda s: s["$defs"]["Sharing"]["enum"].remove("lend"), "no longer takes lend"),
+        ("settings", lambda s: s["properties"].pop("url"), "file.url no longer takes"),
+    ],
+)
+def test_a_break_is_noticed(name, change, complaint):
+    changed = kept(name)
+    change(changed)
+    assert complaint in "\n".join(breaks(kept(name), changed))
+
+
+def test_an_addition_is_no_break():
+    commands, document = kept("cli"), kept("openapi")
+    commands["fairgpu new"] = {"--must": {"required": True}}
+    commands["fairgpu jobs"]["--may"] = {"takes": "str"}
+    model(document, "Job")["properties"]["new"] = {"type": "string"}
+    model(document, "Job")["required"].append("new")
+    assert breaks(kept("cli"), commands) == breaks(kept("openapi"), document) == []
