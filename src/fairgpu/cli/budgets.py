@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fairgpu.cli.cluster import print_budgets
+from fairgpu.cli.budget_table import print_budgets
 from fairgpu.cli.output import AsJson, print_json, print_table, say
 from fairgpu.cli.policy import DryRun, Reason, Seen, print_outcome
 from fairgpu.cli.previews import Last, Previewing, run_preview, span_to_preview

@@ -1,15 +1,16 @@
-"""Pools, budgets and nodes."""
+"""`status`, `nodes` and `drain`."""
 
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from fairgpu.cli.budget_table import gpus_in_use, indented
 from fairgpu.cli.jobs import LIVE, print_jobs
 from fairgpu.cli.output import AsJson, print_json, print_table, say, seconds, time_until
 from fairgpu.client.full import FullClient
 from fairgpu.model.units import plural
-from fairgpu.model.views import Budget, ForeignUse, Node
+from fairgpu.model.views import ForeignUse, Node
 
 app = typer.Typer()
 
@@ -19,7 +20,7 @@ def status(as_json: AsJson = False) -> None:
     """Show use and the queue, by pool, account and job."""
     with FullClient() as client:
         pools, jobs = client.pools(), list(client.jobs(states=LIVE))[::-1]
-        accounts = [b for b in client.budgets() if _in_use(b) or b.queued_jobs]
+        accounts = [b for b in client.budgets() if gpus_in_use(b) or b.queued_jobs]
     if as_json:
         print_json({"pools": pools, "accounts": accounts, "jobs": jobs})
         return
@@ -40,7 +41,7 @@ def status(as_json: AsJson = False) -> None:
             (
                 (
                     b.pool if len(pools) > 1 else None,
-                    _indented(b),
+                    indented(b),
                     b.guaranteed_gpus,
                     b.funded_gpus,
                     b.spare_gpus,
@@ -53,33 +54,6 @@ def status(as_json: AsJson = False) -> None:
     if jobs:
         typer.echo()
         print_jobs(jobs)
-
-
-def print_budgets(found: list[Budget]) -> None:
-    several_pools = len({budget.pool for budget in found}) > 1
-    headings = ["POOL", "ACCOUNT", "BUDGET", "USED GPU-HOURS", "STANDING", "LIMIT", "QUOTA"]
-    rows = (
-        (
-            b.pool if several_pools else None,
-            _indented(b),
-            _budget(b),
-            f"{_figure(b.used_gpu_hours)} of {_figure(b.window_gpu_hours)}"
-            if b.budget_gpus
-            else None,
-            None if b.standing is None else f"{b.standing:.2f}",
-            None
-            if b.limit_gpu_hours is None
-            else f"{_figure(b.period_gpu_hours)} of {_figure(b.limit_gpu_hours)}",
-            b.quota_gpus,
-            _in_use(b),
-            b.borrowed_gpus,
-            b.lent_gpus,
-            b.queued_gpus,
-            b.foreign_gpus or None,
-        )
-        for b in found
-    )
-    print_table([*headings, "GPUS NOW", "BORROWED", "LENT", "QUEUED GPUS", "UNMANAGED"], rows)
 
 
 @app.command()
@@ -125,33 +99,6 @@ def drain(
     for each in in_pools:
         where = f"{node} in {each.pool}" if len(in_pools) > 1 else node
         say(f"{where}: {_node_note(each) or 'in service'}.")
-
-
-def _in_use(budget: Budget) -> int:
-    return budget.guaranteed_gpus + budget.funded_gpus + budget.spare_gpus
-
-
-def _indented(budget: Budget) -> str:
-    return "  " * budget.account.count("/") + budget.account.rpartition("/")[2]
-
-
-def _figure(amount: float) -> str:
-    return (
-        f"{amount:,.0f}"
-        if amount >= 100
-        else f"{float(f'{amount:.3g}'):g}"
-        if amount >= 0.001
-        else "0"
-    )
-
-
-def _budget(budget: Budget) -> str | None:
-    gpus = f"{_figure(budget.budget_gpus)} gpus"
-    if round(budget.granted_gpus, 2):
-        gpus += f", {budget.granted_gpus:+.3g} by grant"
-    if budget.budget in (None, gpus):
-        return gpus if budget.budget_gpus or budget.granted_gpus else None
-    return f"{budget.budget} ({gpus})"
 
 
 def _foreign_note(use: ForeignUse) -> str:

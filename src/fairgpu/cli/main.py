@@ -13,6 +13,7 @@ from fairgpu.cli import (
     console,
     costs,
     grants,
+    importing,
     jobs,
     keys,
     kubernetes,
@@ -30,19 +31,18 @@ from fairgpu.cli import (
     zombies,
 )
 from fairgpu.cli.output import say
+from fairgpu.cli.topics import ByTopic
 from fairgpu.model.errors import FairgpuError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (submitting, jobs, cluster, policy, reports, users, simulating, serving, kubernetes):
+app = typer.Typer(cls=ByTopic, no_args_is_help=True, pretty_exceptions_enable=False)
+for module in (submitting, shell, jobs, cluster, budgets, grants, policy, reports, simulating):
     app.add_typer(module.app)
-app.add_typer(upkeep.app)
-app.add_typer(shell.app)
-app.add_typer(budgets.app)
-app.add_typer(grants.app)
-app.add_typer(console.app)
+for module in (users, console, serving, upkeep, kubernetes):
+    app.add_typer(module.app)
+app.add_typer(importing.app, name="import")
+app.add_typer(keys.app, name="keys")
 app.add_typer(notices.app, name="notices")
 app.add_typer(reviews.app, name="reviews")
-app.add_typer(keys.app, name="keys")
 for name, summary, modules in (
     ("zombies", "Find what costs and yields nothing, and deal with it.", (scanning, zombies)),
     ("costs", "See who spends what.", (costs, bills)),

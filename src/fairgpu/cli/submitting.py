@@ -35,7 +35,7 @@ def submit(
         str | None,
         Option(help="Run in this container, on Kubernetes or SageMaker. The command is optional."),
     ] = None,
-    request: Annotated[
+    training_job: Annotated[
         Path | None, Option(help="Run this CreateTrainingJob request, in JSON, on SageMaker.")
     ] = None,
     account: Annotated[
@@ -77,7 +77,7 @@ def submit(
         job = client.submit(
             command or [],
             image=image,
-            training_job=_read_request(request) if request else None,
+            training_job=_read_request(training_job) if training_job else None,
             account=account,
             pool=pool,
             name=name,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import typer
 
-from fairgpu.cli.cluster import print_budgets
+from fairgpu.cli.budget_table import print_budgets
 from fairgpu.cli.demo.server import private_server
 from fairgpu.cli.jobs import print_jobs
 from fairgpu.client.full import FullClient
