@@ -17,7 +17,7 @@ def test_the_manuals_policy_runs_images_and_requests_across_a_crash(machine, sag
     (machine.folder / "job.json").write_text(json.dumps(request("ml.g5.12xlarge", 2, RoleArn=ROLE)))
     machine.serve()
     first = machine.submit("vision", "train", "--image", "lab/train:3")
-    second = machine.cli("submit", "-A", "language", "--request", "job.json").stdout.strip()
+    second = machine.cli("submit", "-A", "language", "--training-job", "job.json").stdout.strip()
     assert [machine.until(job, "running").replicas for job in (first, second)] == [1, 2]
     assert sagemaker.of(second).request["Environment"].keys() == {"FAIRGPU_JOB_ID", "FAIRGPU_RUN"}
     machine.kill()

@@ -157,7 +157,7 @@ def _request_for_image(job: JobRecord, policy: Policy) -> dict[str, Any]:
         lack = f"`output` to pool {job.pool}" if roles else f"`execution_roles` to {job.account}"
         raise InvalidError(
             "a training job needs an execution role and a place for its output; "
-            f"give both in a file with --request, or ask an admin to add {lack}"
+            f"give both in a file with --training-job, or ask an admin to add {lack}"
         )
     return {
         "TrainingJobName": job.name,
