@@ -1,7 +1,10 @@
 """What accounts asked of a pool, and what they got."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 from sqlalchemy import case, func, select
 
@@ -11,7 +14,9 @@ from fairgpu.store.tables.core import jobs, ledger, runs
 
 
 class Demand(Repository):
-    def asked(self, pool: str, start: int, end: int) -> dict[str, list[tuple[int, int, int]]]:
+    def asked(
+        self, pool: str, start: int, end: int
+    ) -> Iterator[tuple[str, list[tuple[int, int, int]]]]:
         """By account, the jobs alive in the span, in order: since when, for how long, and GPUs.
 
         Nobody knows how long a live job needs, so it counts as needing all the time there is.
@@ -21,12 +26,11 @@ class Demand(Repository):
             select(jobs.c.account, READY_AT, needs, WIDTH)
             .where(jobs.c.pool == pool, jobs.c.array_spec.is_(None), end > READY_AT, needs > 0)
             .where(alive_after(start), WIDTH > 0)
-            .order_by(READY_AT)
+            .order_by(jobs.c.account, READY_AT)
         )
-        found = defaultdict(list)
-        for account, first, duration, gpus in self._db.execute(query):
-            found[account].append((first, duration, gpus))
-        return found
+        found = self._db.execute(query, execution_options={"yield_per": 1000})
+        for account, rows in groupby(found, itemgetter(0)):
+            yield account, [(first, duration, gpus) for _, first, duration, gpus in rows]
 
     def delivered(self, pool: str, start: int, end: int) -> Counter[str]:
         """GPU-milliseconds by account, on any claim. Open runs count up to `end`."""

@@ -19,10 +19,13 @@ def deliveries(context: Context, start: int, end: int) -> Iterator[Delivery]:
             size = sum(node.gpus for node in backends[pool].nodes())
             rules = rules_for(policy, pool, size, strict=False)
             due = overlaid(rules, transaction.grants.transfers(start), start, end).entitlements()
-            asked = transaction.demand.asked(pool, start, end)
+            owed = {
+                account: owed_by(jobs, due.get(account, 0), [start, end])
+                for account, jobs in transaction.demand.asked(pool, start, end)
+            }
             delivered = transaction.demand.delivered(pool, start, end)
-            for account in sorted({*asked, *delivered}):
-                before, after = owed_by(asked.get(account, ()), due.get(account, 0), [start, end])
+            for account in sorted({*owed, *delivered}):
+                before, after = owed.get(account, (0, 0))
                 yield Delivery(
                     pool=pool,
                     account=account,
