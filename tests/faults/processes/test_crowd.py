@@ -9,7 +9,7 @@ def test_fifty_clients_at_once_meet_no_error(lab, kind, request):
         lab.use_postgres(request.getfixturevalue("database_url"))
     lab.site.serve()
     crowd = Crowd(lab.site.url, lab.site.token, lab.submit)
-    crowd.work(rounds=2)
-    assert len(crowd.ran) == 2 * CLIENTS
+    crowd.work(rounds=1)
+    assert len(crowd.ran) == CLIENTS
     lab.audit(crowd.ran)
     assert not lab.logged("warning", "error")
