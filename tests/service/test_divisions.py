@@ -85,7 +85,7 @@ def test_no_manager_moves_their_own_share(wanted):
         (division("one_pool", a="70%", b="40%"), "add up to 110% in h100; lower one by 10%"),
         (division("one_pool", a={"h100": "10 gpus"}), "but it has 9; lower one by 1 GPUs"),
         (division("one_pool", a="lots"), '"lots" is not a budget for one_pool/a'),
-        (division("one_pool", a="0.00000001%"), "is not a budget"),
+        (division("one_pool", a="999999999999 gpus"), "is not a budget"),
         (division("one_pool", a="1%, managers: [eve]"), "is not a budget"),
         (division("one_pool", a={"t4": "1%"}), 'there is no pool "t4"'),
     ],

@@ -106,7 +106,7 @@ def _merged(path: str, current: dict[str, str], share: Share, policy: Policy) ->
 
 def checked_amount(path: str, text: str) -> str:
     try:
-        # Parsed twice, since a number too small or too large is written back with an exponent.
+        # Parsed twice, since the largest numbers are rounded up to more digits than are read.
         return str(Amount.parse(str(Amount.parse(text))))
     except InvalidError:
         raise InvalidError(
