@@ -179,6 +179,8 @@ def test_in_a_mapped_namespace_what_already_ran_is_left_alone_and_the_new_is_hel
     site.kubelet.add_node("n1")
     old = site.api.create(job("old", None, suspend=False), mapped)
     site.start(nodes=(), more=f"  c: {{namespaces: [{mapped}]}}")
+    # Whatever comes before intake's first look counts as having run already.
+    site.await_status(site.apply(job("typo", min_runtime="soon")), "Refused")
     site.api.create(job("new", None, suspend=False), mapped)
     site.await_job(site.id_of("new"), state="running", account="c")
     wait_until(lambda: site.budget("c").foreign_gpus == 1)
