@@ -1,22 +1,37 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+FAST := $(addprefix tests/,model policy scheduling zombies costs formats platforms simulation client)
 
-.PHONY: install demo test soak lint format bench messages
+.PHONY: install demo test test-fast test-gpu soak lint format bench messages compiled
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/fairgpu demo
 
-# Tests of one file share their servers, so each file stays with one worker.
-test: .venv/installed-dev
+# Tests of one file share their servers, so each file stays with one worker. Many of them wait,
+# so three workers keep two cores busy.
+test: compiled
 	$(BIN)/python -m tests.servers.install >/dev/null
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
-soak: .venv/installed-dev
+# The rules and the readers, which need no server.
+test-fast: compiled
+	FAIRGPU_TEST_SEEDS=5 $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal $(FAST)
+
+test-gpu: compiled
+	$(BIN)/pytest tests/hardware
+
+soak: compiled
 	$(BIN)/python -m tests.faults.soak
 	FAIRGPU_TEST_KILLS=100 $(BIN)/pytest --timeout 0 tests/faults/processes
+	FAIRGPU_TEST_EXAMPLES=2000 $(BIN)/pytest --timeout 0 tests/faults/fuzz tests/api/test_fuzzing.py
+	FAIRGPU_TEST_INSTALLS=1 $(BIN)/pytest tests/operating/test_installing.py
+
+# An editable install has no bytecode until something writes it, and some machines let nothing.
+compiled: .venv/installed-dev
+	$(BIN)/python -m compileall -q src
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -38,9 +53,7 @@ messages: .venv/installed
 			--locale $$(basename $$file .po) --no-wrap --no-fuzzy-matching --ignore-obsolete || exit; \
 	done
 
-# An editable install has no bytecode until something writes it, which would skew start-up times.
-bench: .venv/installed-dev
-	$(BIN)/python -m compileall -q src
+bench: compiled
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/pip:
