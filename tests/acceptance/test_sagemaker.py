@@ -3,11 +3,11 @@ from contextlib import closing
 
 import boto3
 
-from tests.acceptance.test_docs import examples
+from tests.manual.pages import example
 from tests.sagemaker.test_import import CPU, G5, limits, share
 from tests.servers.training import ACCOUNT, request
 
-(POLICY,) = examples("docs/sagemaker.md", "yaml")
+POLICY = example("reference/sagemaker", "yaml")
 ROLE = f"arn:aws:iam::{ACCOUNT}:role/language/train"
 
 
@@ -30,7 +30,7 @@ def test_the_manuals_policy_runs_images_and_requests_across_a_crash(machine, sag
         client.cancel(second)
     machine.until(second, "cancelled")
     assert len(sagemaker.jobs) == 2
-    (rights,) = examples("docs/sagemaker.md", "json")
+    rights = example("reference/sagemaker", "json")
     assert [call for call in sagemaker.calls if f':{call}"' not in rights] == []
     assert "Traceback" not in (machine.folder / "server.log").read_text()
 

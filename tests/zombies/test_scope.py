@@ -7,7 +7,7 @@ from fairgpu.model.findings import Platform, Resource
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.zombies import ZombiesSection
 from fairgpu.zombies.scope import WORKLOAD, Exemption, account_of
-from tests.acceptance.test_docs import examples
+from tests.manual.pages import example
 
 POLICY = """\
 pools: {main: {nodes: {gpus: 8}}}
@@ -58,7 +58,7 @@ def test_a_doubtful_rule_is_refused(section, said):
 
 
 def test_the_manual_gives_every_key_with_its_default():
-    _, defaults = examples("docs/zombies.md", "yaml")
+    defaults = example("reference/zombies", "yaml", "actions_per_hour")
     section = Policy.parse(POLICY + defaults).file.zombies
     assert section.model_dump(exclude_unset=True) == ZombiesSection().model_dump()
 

@@ -43,7 +43,7 @@ def _read(batch: Any, name: str) -> BatchQueue:
     if not (policies and policies[0].get("quotaSharePolicy")):
         raise InvalidError(
             f"queue {name} has no quota shares, so it says nothing of instance types; "
-            "write the pools and accounts by hand, as docs/sagemaker.md shows"
+            "write the pools and accounts by hand, as docs/reference/sagemaker.md shows"
         )
     wanted = [order[0]["serviceEnvironment"]]
     environments = every(

@@ -5,13 +5,14 @@ from contextlib import closing
 import yaml
 
 from tests.acceptance.conftest import Site
-from tests.acceptance.test_docs import examples
 from tests.kubernetes.manifests import pod, pod_spec
+from tests.manual.pages import example
 from tests.waiting import wait_until
 
 
 def test_both_ways_in(tmp_path, cluster, kubelet, namespace, fairgpu_kubeconfig):
-    policy, manifest = examples("docs/kubernetes.md", "yaml")
+    policy = example("reference/kubernetes", "yaml", "pools:")
+    manifest = example("reference/kubernetes", "yaml", "kind: Job")
     labels = yaml.safe_load(policy)["pools"]["h100"]["selector"]
     for name in ("n1", "n2"):
         kubelet.add_node(name, labels=labels | {"example.org/rack": "r1"})

@@ -1,0 +1,33 @@
+import re
+
+import pytest
+
+from tests.manual.pages import FENCE, PAGES, ROOT
+
+
+def links(page):
+    for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_each_link_leads_to_a_file_and_to_one_heading(page):
+    broken = [
+        f"{target.relative_to(ROOT)}#{anchor}"
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchors(target).count(anchor) != 1)
+    ]
+    assert not broken
+
+
+def test_pages_that_the_code_names_exist():
+    patterns = ("src/**/*.py", "src/**/*.html", "benchmarks/*.py", "deploy/**/*.*", "Makefile")
+    text = "".join(file.read_text() for each in patterns for file in ROOT.glob(each))
+    named = set(re.findall(r"docs/[\w/-]+\.md", text))
+    assert named
+    assert not [page for page in named if not (ROOT / page).exists()]
