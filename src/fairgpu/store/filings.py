@@ -16,6 +16,10 @@ class Filings(Repository):
     def all(self) -> dict[str, Filing]:
         return {filing.uid: filing for filing in self._all(Filing, select(filings))}
 
+    def job_of(self, uid: str) -> int | None:
+        job: int | None = self._db.scalar(select(filings.c.job).filter_by(uid=uid))
+        return job
+
     def add(self, records: Collection[Filing]) -> None:
         """The key refuses a second job for one object."""
         if records:

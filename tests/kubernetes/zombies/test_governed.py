@@ -84,6 +84,28 @@ def test_an_expired_job_stays_stopped_until_that_is_undone(yard, site):
     assert len(site.pods(job)) == 1
 
 
+def test_a_claim_on_a_job_covers_its_object_and_the_other_way_round(yard, site):
+    jobs = [site.run(manifests.job(name, ttl="1d"))[1] for name in ("early", "late", "free")]
+    past = Exporters(wall_clock() + 12 * DAY)
+    for pod in site.pods():
+        past.pod(f"{yard.namespace}/{pod['metadata']['name']}", 0, age=12 * DAY)
+    with PrometheusServer(past.series) as prometheus:
+        sources = Sources(kubernetes=yard.source, prometheus=prometheus.source)
+        cases, claim = (
+            Cases(site.service, sources, wall_clock() + 8 * DAY),
+            site.service.zombies.claim,
+        )
+        cases.scan("expiry")
+        claim(ADMIN, cases.case(Kind.EXPIRED, "/early").id, "20d", "before its other case")
+        cases.scan("gpus")
+        cases.deliver()
+        claim(ADMIN, cases.case(Kind.IDLE_GPU, jobs[1]).id, "20d", "after its other case")
+        cases.elapse("72h")
+    site.await_job(jobs[2], state="cancelled")
+    assert [site.job(job).state for job in jobs[:2]] == ["running"] * 2
+    assert [case.state for case in cases.cases()].count("claimed") == 4
+
+
 def test_only_its_own_pods_speak_for_a_job(yard, site):
     _, job = site.run(manifests.job())
     (own,) = site.pods(job)

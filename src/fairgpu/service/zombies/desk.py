@@ -175,7 +175,7 @@ def _require_control(user: UserRecord, case: Case, policy: Policy, action: str) 
 
 
 def _spare(dossier: Dossier, case: Case, user: UserRecord, until: int) -> str:
-    if any(each.unfinished for each in dossier.cases):
+    if any(each.unfinished for each in (*dossier.cases, *dossier.twins())):
         way = f"`fairgpu zombies undo {case.id}` takes that back"
         raise ConflictError(f"case {case.id} is being acted on just now; {way}")
     longest = dossier.rules.longest_claim

@@ -7,6 +7,7 @@ from fairgpu.model.notices import Audience, Message
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.text import printable
 from fairgpu.policy.policy import Policy
+from fairgpu.service.zombies.twins import cases_on_twin
 from fairgpu.store.cases import EventRecord
 from fairgpu.store.database import Transaction
 from fairgpu.zombies import lifecycle, wording
@@ -28,6 +29,11 @@ class Dossier:
 
     def of_kind(self, kind: Kind) -> Case | None:
         return next((case for case in self.cases if case.kind is kind), None)
+
+    def twins(self) -> list[Case]:
+        """The open cases about the same workload under its other name."""
+        found = cases_on_twin(self.transaction, self.cases[0].resource)
+        return [case for case in found if not case.closure]
 
     def is_exempt(self, case: Case) -> bool:
         return any(exemption.covers(case) for exemption in self._exemptions)
@@ -61,9 +67,12 @@ class Dossier:
         case.notice = None
 
     def spare(self, respite: Respite) -> None:
-        for case in self.cases:
+        twins = self.twins()
+        for case in (*self.cases, *twins):
             case.respite = respite
             self.drop_notice(case)
+        for case in twins:
+            self.transaction.cases.save(case, self.now)
 
     def close(self, case: Case, closure: Closure, detail: Phrase | None = None) -> None:
         self.drop_notice(case)

@@ -11,6 +11,7 @@ from fairgpu.policy.policy import Policy
 from fairgpu.scanning.survey import Report
 from fairgpu.service.context import parse_id
 from fairgpu.service.zombies.dossier import Dossier
+from fairgpu.service.zombies.twins import cases_on_twin
 from fairgpu.store.database import Transaction
 from fairgpu.zombies import lifecycle
 from fairgpu.zombies.cases import Case
@@ -93,7 +94,8 @@ def _open(dossier: Dossier, check: str, finding: Finding, at: int) -> Case | Non
     if dossier.is_exempt(case) or dossier.is_superseded(case):
         return None
     earlier = [each for each in cases.all_on(resource.key) if _same(each, resource)]
-    case.respite = lifecycle.lasting_respite(earlier, dossier.now)
+    twins = cases_on_twin(dossier.transaction, resource)
+    case.respite = lifecycle.lasting_respite([*earlier, *twins], dossier.now)
     case.reverted = bool(finding.action) and any(map(lifecycle.bars_action, earlier))
     cases.add(case)
     dossier.cases.append(case)

@@ -1,0 +1,34 @@
+"""A workload that was applied to a cluster has cases under its object's name and its job's id."""
+
+from fairgpu.model.findings import Platform, Resource
+from fairgpu.service.context import parse_id
+from fairgpu.store.database import Transaction
+from fairgpu.zombies.cases import Case
+
+
+def cases_on_twin(transaction: Transaction, resource: Resource) -> list[Case]:
+    """Closed ones too."""
+    return [
+        case
+        for twin in _twins(transaction, resource)
+        for case in transaction.cases.all_on(twin.key)
+        if case.is_about(twin)
+    ]
+
+
+def _twins(transaction: Transaction, resource: Resource) -> list[Resource]:
+    if resource.platform is Platform.KUBERNETES:
+        number = transaction.filings.job_of(resource.identity)
+        return [Resource(platform=Platform.JOB, type="job", name=str(number))] if number else []
+    number = parse_id(resource.name) if resource.platform is Platform.JOB else None
+    if not (number and (job := transaction.jobs.get(number)) and job.origin):
+        return []
+    return [
+        Resource(
+            platform=Platform.KUBERNETES,
+            type=job.origin.kind,
+            name=f"{job.namespace}/{name}",
+            identity=uid,
+        )
+        for uid, name in job.origin.names.items()
+    ]
