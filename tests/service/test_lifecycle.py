@@ -115,13 +115,16 @@ def test_a_hold_outlasts_a_change_that_does_not_touch_it(rig, change):
     assert (rig.state(too_long), rig.why(holder).starts_by) == ("queued", promised)
 
 
-def test_a_hold_goes_with_the_budget_that_it_stood_on(rig):
+@pytest.mark.parametrize(
+    "edit", [("b: {budget: 50%, ", "b: {"), ("free: {}", "free: {quota: {gpus: 1}}")]
+)
+def test_a_hold_goes_with_the_claim_that_it_stood_on(rig, edit):
     rig.submit(gpus=6, min_runtime="8h")
     rig.wait("4h")
     rig.submit("b", gpus=8)
-    too_long = rig.submit(gpus=2, min_runtime="8h", resumable=False)
+    too_long = rig.submit(gpus=1, min_runtime="8h", resumable=False)
     assert rig.state(too_long) == "queued"
-    rig.service.governance.apply(rig.admin, POLICY.replace("b: {budget: 50%, ", "b: {"))
+    rig.service.governance.apply(rig.admin, POLICY.replace(*edit))
     rig.settle()
     assert rig.state(too_long) == "running"
 

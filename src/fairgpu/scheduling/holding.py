@@ -105,7 +105,8 @@ def carry_over(cluster: Cluster, old: Hold) -> None:
     if old.claim is GUARANTEED:
         lane, open_to_it = GUARANTEED_LANE, claims.quota_room(cluster, job) >= job.width
     else:
-        lane, open_to_it = FUNDED_LANE, not claims.over_limit(cluster, job)
+        within_budgets = job.width <= claims.uncovered_gpus(cluster)
+        lane, open_to_it = FUNDED_LANE, within_budgets and not claims.over_limit(cluster, job)
     if not (open_to_it and lane in lanes_of(job)):
         return
     slack = {cluster.nodes.by_name[node.name]: gpus for node, gpus in old.slack.items()}
