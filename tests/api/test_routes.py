@@ -18,7 +18,7 @@ def call(rig, monkeypatch):
     users = rig.service.users
     for name in ROLES[1:]:
         users.add(rig.admin, name, False, "nobody")
-    tokens = {name: users.create_token(rig.admin, name, None).secret for name in ROLES}
+    tokens = {name: rig.service.tokens.create(rig.admin, name, None).secret for name in ROLES}
     with TestClient(create_app(rig.service)) as http:
 
         def call(user, method, path, body=None):

@@ -169,11 +169,11 @@ class World(Pretend):
         service, users = self.service, self.service.users
         if role is not Role.ADMIN:
             users.add(self.admin, role.value, role in (Role.REVOKED, Role.DISABLED), "nobody")
-        token = users.create_token(self.admin, role.value, None)
+        token = service.tokens.create(self.admin, role.value, None)
         key = service.keys.create(self.admin, NewAccessKey(user=role.value))
         session = service.sessions.start_with_token(token.secret)
         if role is Role.REVOKED:
-            users.revoke_token(self.admin, token.id)
+            service.tokens.revoke(self.admin, token.id)
             service.keys.revoke(self.admin, key.id)
         if role is Role.DISABLED:
             users.change(self.admin, role.value, None, None, True)
@@ -245,10 +245,10 @@ class Fresh:
         return ARNS.of_job(self._service.batch.jobs.submit(OWNER, submission, None))
 
     def token(self):
-        return self._service.users.create_token(OWNER, None, None).id
+        return self._service.tokens.create(OWNER, None, None).id
 
     def secret(self):
-        return self._service.users.create_token(OWNER, None, None).secret
+        return self._service.tokens.create(OWNER, None, None).secret
 
     def code(self):
         return self._service.sessions.link(self.secret()).path.partition("=")[2]

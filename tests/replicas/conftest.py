@@ -32,7 +32,7 @@ class Replica:
         # A lease this long never runs out, so only the test changes who leads.
         lease = Lease(database, advertise or self.url, Timing(length=600, tick=0.05, silence=600))
         self.service = stack.enter_context(closing(Service(self.store, site, lease=lease)))
-        self.service.users.seed_first_admin_token(TOKEN)
+        self.service.tokens.seed_for_first_admin(TOKEN)
         self.app = app = create_app(self.service)
         install_metrics(app, self.service, public=False)
         install_forwarding(app, self.service.election, cert, patience)

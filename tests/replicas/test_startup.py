@@ -69,16 +69,16 @@ def test_a_new_folder_mints_no_second_token(start, tmp_path):
     with start("a"):
         token = (tmp_path / "a/admin.token").read_text().strip()
     with start("b", claim=True) as service:
-        assert len(service.users.tokens(service.users.authenticate(token))) == 1
+        assert len(service.tokens.all(service.tokens.authenticate(token))) == 1
     assert not (tmp_path / "b/admin.token").exists()
 
 
 def test_a_new_seeded_token_replaces_the_old_for_good(start, caplog):
     newer = TOKEN[::-1]
     with start("a", TOKEN), start("a", TOKEN), start("a", newer), start("a", TOKEN) as service:
-        assert len(service.users.tokens(service.users.authenticate(newer))) == 2
+        assert len(service.tokens.all(service.tokens.authenticate(newer))) == 2
         with pytest.raises(UnauthenticatedError):
-            service.users.authenticate(TOKEN)
+            service.tokens.authenticate(TOKEN)
     assert "FAIRGPU_ADMIN_TOKEN has been revoked" in caplog.text
 
 

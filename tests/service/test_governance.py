@@ -74,7 +74,7 @@ def test_every_change_is_audited(rig, governance):
     governance.drain(rig.admin, "n0", None)
     users.add(rig.admin, "ada", False, None)
     users.change(rig.admin, "ada", True, None, None)
-    users.revoke_token(rig.admin, users.create_token(rig.admin, "ada", None).id)
+    rig.service.tokens.revoke(rig.admin, rig.service.tokens.create(rig.admin, "ada", None).id)
     assert [entry.action for entry in reversed(governance.audit(rig.admin, None, 99).items)] == [
         *("apply", "submit", "priority", "extend", "cancel", "drain"),
         *("add-user", "change-user", "create-token", "revoke-token"),

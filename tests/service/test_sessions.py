@@ -6,7 +6,7 @@ from fairgpu.model.errors import UnauthenticatedError
 @pytest.fixture
 def token(rig):
     rig.service.users.add(rig.admin, "ada", False, None)
-    return rig.service.users.create_token(rig.admin, "ada", None)
+    return rig.service.tokens.create(rig.admin, "ada", None)
 
 
 def test_a_session_ends_after_twelve_hours(rig, token):
@@ -22,7 +22,7 @@ def test_revoking_a_token_ends_its_sessions_and_links_and_no_others(rig, token):
     used, unused = (sessions.link(token.secret).path.partition("=")[2] for _ in range(2))
     ended = [sessions.start_with_token(token.secret), sessions.start_with_link(used)]
     other = sessions.start_for("ada")
-    rig.service.users.revoke_token(rig.admin, token.id)
+    rig.service.tokens.revoke(rig.admin, token.id)
     assert [*map(sessions.find, ended)] == [None, None]
     assert sessions.find(other)
     with pytest.raises(UnauthenticatedError):

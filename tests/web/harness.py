@@ -30,7 +30,7 @@ def token_for(service, name):
     with service.context.store.write() as transaction:
         if not transaction.users.get(name):
             transaction.users.add(UserRecord(name=name))
-    return service.users.create_token(UserRecord(name=name), None, None).secret
+    return service.tokens.create(UserRecord(name=name), None, None).secret
 
 
 def submit_as(rig, name, account, /, **fields):

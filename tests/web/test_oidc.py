@@ -96,7 +96,7 @@ def test_a_person_signs_in_with_a_browser_and_makes_a_token(site_with, provider,
         page.get_by_label("Name").fill(HOSTILE)
         page.get_by_role("button", name="Make a token").click()
         secret = page.get_by_label("Token", exact=True).input_value()
-        assert site.rig.service.users.authenticate(secret).name == "ana@example.org"
+        assert site.rig.service.tokens.authenticate(secret).name == "ana@example.org"
         page.get_by_role("button", name="Revoke").click()
         expect(page.get_by_text("You have no tokens")).to_be_visible()
     tabs.faults[:] = [f for f in tabs.faults if not f.startswith(f"request to {provider.url}/")]
@@ -269,5 +269,5 @@ def test_without_a_provider_there_are_still_tokens_and_only_ones_own(app, rig, v
     assert "fgpu_" not in ada.get("/tokens").text
     assert "desktop" in ada.read("/tokens")
     assert "desktop" not in visitor("admin").read("/tokens")
-    token = next(each for each in rig.service.users.tokens(rig.admin) if each.name)
+    token = next(each for each in rig.service.tokens.all(rig.admin) if each.name)
     assert bo.send_form(f"/tokens/{token.id}/revoke").status_code == 404

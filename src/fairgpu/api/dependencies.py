@@ -28,7 +28,7 @@ def authenticate(
     if token is None:
         raise UnauthenticatedError("there is no token; run `fairgpu login`, or set FAIRGPU_TOKEN")
     with service.throttle.signing_in(request.client.host if request.client else ""):
-        user = service.users.authenticate(token.credentials)
+        user = service.tokens.authenticate(token.credentials)
     service.throttle.count(user.name)
     return user
 

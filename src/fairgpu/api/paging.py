@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Query
 
 from fairgpu.model.views import Page
-from fairgpu.service.context import slice_of
+from fairgpu.service.paging import slice_of
 
 T = TypeVar("T")
 

@@ -68,17 +68,17 @@ def change_user(service: TheService, caller: Caller, user: str, change: UserChan
 
 @router.get("/tokens", summary="List tokens")
 def list_tokens(service: TheService, user: Caller, paging: Paging) -> Page[views.Token]:
-    return paging.of(service.users.tokens(user))
+    return paging.of(service.tokens.all(user))
 
 
 @router.post("/tokens", status_code=201, summary="Make a token")
 def create_token(service: TheService, user: Caller, new: NewToken) -> views.Token:
-    return service.users.create_token(user, new.user, new.name)
+    return service.tokens.create(user, new.user, new.name)
 
 
 @router.delete("/tokens/{token}", summary="Revoke a token")
 def revoke_token(service: TheService, user: Caller, token: str) -> views.Token:
-    return service.users.revoke_token(user, token)
+    return service.tokens.revoke(user, token)
 
 
 @router.get("/keys", summary="List access keys")

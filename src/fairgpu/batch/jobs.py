@@ -5,10 +5,10 @@ from fairgpu.batch.arns import Kind, job_in, name_in
 from fairgpu.batch.calls import Call, Operations, Reply, present
 from fairgpu.model.errors import ConflictError, ForbiddenError, InvalidError
 from fairgpu.model.retries import RetryRule
+from fairgpu.model.text import parse_id
 from fairgpu.service.batch.jobs import RepeatedError
 from fairgpu.service.batch.statuses import Status
 from fairgpu.service.batch.submitting import Submission
-from fairgpu.service.context import parse_id
 from fairgpu.store.service_jobs import Selection
 
 operations = Operations()

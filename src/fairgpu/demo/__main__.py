@@ -33,7 +33,7 @@ def main(data: Path) -> None:
             server.should_exit = True
 
         for role in ROLES:
-            token = service.users.create_token(ADMIN, role, "demo").secret
+            token = service.tokens.create(ADMIN, role, "demo").secret
             (data / token_file(role)).write_text(f"{token}\n")
         (data / URL_FILE).write_text(f"http://127.0.0.1:{listener.getsockname()[1]}\n")
         config = uvicorn.Config(watched, log_config=None, timeout_graceful_shutdown=2)

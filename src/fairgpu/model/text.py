@@ -7,6 +7,7 @@ from unicodedata import category
 
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.limits import LARGEST_DOCUMENT, format_limit
+from fairgpu.model.phrases import Phrase, phrase
 
 
 def parse_pairs(pairs: Iterable[str], what: str) -> dict[str, str]:
@@ -16,6 +17,22 @@ def parse_pairs(pairs: Iterable[str], what: str) -> dict[str, str]:
         if not (name and equals):
             raise InvalidError(f'"{pair}" is not {what}; write it as NAME=VALUE')
     return values
+
+
+def parse_id(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 18 else None
+
+
+def check_text(text: str | None, what: Phrase | str, longest: int) -> None:
+    """Text that is shown to others is one line that a terminal cannot take for a command."""
+    if text is not None and not (text.isprintable() and len(text) <= longest):
+        raise InvalidError(
+            phrase(
+                "{what} must be one line of at most {most} printable characters",
+                what=what,
+                most=longest,
+            )
+        )
 
 
 def read_document(path: Path) -> str:

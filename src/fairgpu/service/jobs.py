@@ -14,15 +14,17 @@ from fairgpu.model.jobs import MOST, JobState
 from fairgpu.model.names import SERVER
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.shells import SHELL_LABEL
+from fairgpu.model.text import check_text, parse_id
 from fairgpu.model.units import LONGEST_DURATION, format_duration, plural
 from fairgpu.policy.policy import Policy
 from fairgpu.service import access, submission, training
 from fairgpu.service.arrays import ArraySpec
 from fairgpu.service.backlog import Backlog
 from fairgpu.service.budgets.slices import fit_slice
-from fairgpu.service.context import Context, check_text, page_of, parse_cursor, parse_id
+from fairgpu.service.context import Context
 from fairgpu.service.feasibility import Feasibility
 from fairgpu.service.listing import checked_filter
+from fairgpu.service.paging import page_of, parse_cursor
 from fairgpu.service.presenting import job_view, run_view
 from fairgpu.service.receipts import receipt
 from fairgpu.service.why.explaining import STATES, explain

@@ -12,11 +12,13 @@ from dataclasses import replace
 
 from fairgpu.model.errors import NotFoundError, UnauthenticatedError
 from fairgpu.model.keys import AccessKey, NewAccessKey
+from fairgpu.model.text import check_text
 from fairgpu.model.units import to_datetime
 from fairgpu.service.access import require_admin
-from fairgpu.service.context import Context, check_text
+from fairgpu.service.context import Context
 from fairgpu.service.presenting import moment
-from fairgpu.service.users import digest_of, find_user
+from fairgpu.service.tokens import digest_of
+from fairgpu.service.users import find_user
 from fairgpu.store.keys import KeyRecord
 from fairgpu.store.records import UserRecord
 

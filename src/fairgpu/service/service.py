@@ -36,6 +36,7 @@ from fairgpu.service.shells import Shells
 from fairgpu.service.term import Term
 from fairgpu.service.throttle import Throttle
 from fairgpu.service.timekeeping import Timekeeper
+from fairgpu.service.tokens import Tokens
 from fairgpu.service.users import Users
 from fairgpu.service.zombies.desk import Zombies
 from fairgpu.settings.file import Settings
@@ -93,7 +94,7 @@ class Service:
         self.divisions, self.dated_changes = Divisions(context), DatedChanges(context)
         self.grants, self.tree = Grants(context), Tree(context)
         self.keys, self.batch = Keys(context), Batch(context, self.jobs)
-        self.throttle = Throttle()
+        self.tokens, self.throttle = Tokens(context), Throttle()
 
     @property
     def leading(self) -> bool:

@@ -23,7 +23,8 @@ from fairgpu.service.policies import Policies
 from fairgpu.service.pools import Site, ThisMachine
 from fairgpu.service.routine import routine
 from fairgpu.service.service import Service
-from fairgpu.service.users import FIRST_ADMIN, SEED
+from fairgpu.service.tokens import SEED
+from fairgpu.service.users import FIRST_ADMIN
 from fairgpu.settings.file import Settings
 from fairgpu.store.database import Store
 
@@ -116,10 +117,10 @@ def _open_lease(replica: Replica) -> "Lease":
 def _provide_admin_token(service: Service, file: Path, seed: str | None) -> None:
     """A replica's folder may be new at every start, so there a missing file asks for nothing."""
     if seed:
-        if not service.users.seed_first_admin_token(seed):
+        if not service.tokens.seed_for_first_admin(seed):
             log.warning("the token in %s has been revoked; set it to a new one", SEED)
         write_privately(file, seed)
     elif not file.exists() and (
-        token := service.users.issue_first_admin_token(again=service.election is None)
+        token := service.tokens.issue_for_first_admin(again=service.election is None)
     ):
         write_privately(file, token)

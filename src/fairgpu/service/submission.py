@@ -12,13 +12,13 @@ from fairgpu.model.jobs import MOST, Shape
 from fairgpu.model.limits import LARGEST_JOB, LARGEST_SWEEP, format_limit
 from fairgpu.model.names import label_name, label_value
 from fairgpu.model.phrases import phrase
+from fairgpu.model.text import check_text
 from fairgpu.model.units import parse_duration, parse_memory
 from fairgpu.model.views import JobSpec
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.schema import EVERY_NAMESPACE
 from fairgpu.service import training
 from fairgpu.service.arrays import ArraySpec
-from fairgpu.service.context import check_text
 from fairgpu.store.records import JobRecord, UserRecord
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from fairgpu.model.views import Page
-from fairgpu.service.context import slice_of as _slice_of
+from fairgpu.service.paging import slice_of as _slice_of
 
 T = TypeVar("T")
 ROWS = 50

@@ -28,7 +28,7 @@ from fairgpu.policy.amounts import Amount, Period, Unit
 from fairgpu.policy.review import ReviewPeriod
 from fairgpu.service.arrays import ArraySpec
 from fairgpu.service.budgets.dates import parse_end, parse_start
-from fairgpu.service.context import parse_cursor
+from fairgpu.service.paging import parse_cursor
 from fairgpu.service.reasons import recognised
 from fairgpu.zombies.storage.mentions import mentions_in
 from fairgpu.zombies.storage.references import References

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from fairgpu.model.errors import ConflictError, ForbiddenError, NotFoundError
-from fairgpu.model.text import printable
+from fairgpu.model.text import check_text, printable
 from fairgpu.model.views import Page
 from fairgpu.policy.batch import Blockage
 from fairgpu.policy.policy import Policy
@@ -19,8 +19,9 @@ from fairgpu.service.batch.submitting import (
     with_environment,
     without_environment,
 )
-from fairgpu.service.context import Context, check_text, page_of, parse_cursor
+from fairgpu.service.context import Context
 from fairgpu.service.jobs import Jobs
+from fairgpu.service.paging import page_of, parse_cursor
 from fairgpu.store.database import Transaction
 from fairgpu.store.gathering import Gathering
 from fairgpu.store.records import JobRecord, RunRecord, UserRecord

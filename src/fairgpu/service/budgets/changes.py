@@ -11,11 +11,12 @@ from fairgpu.model.errors import (
 from fairgpu.model.names import SERVER
 from fairgpu.model.notices import Audience, Message
 from fairgpu.model.phrases import Phrase, phrase, verbatim
+from fairgpu.model.text import parse_id
 from fairgpu.service.budgets.authority import require_domain
 from fairgpu.service.budgets.divisions import Divisions, Proposal
 from fairgpu.service.budgets.presenting import change_view
 from fairgpu.service.budgets.telling import WORTH_SENDING
-from fairgpu.service.context import Context, parse_id
+from fairgpu.service.context import Context
 from fairgpu.store.budgets import ChangeRecord
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import UserRecord

@@ -8,6 +8,7 @@ from fairgpu.model.errors import ConflictError, ForbiddenError, InvalidError, No
 from fairgpu.model.grants import Decision, Grant, GrantSpec, GrantState
 from fairgpu.model.names import SERVER
 from fairgpu.model.phrases import Phrase, phrase
+from fairgpu.model.text import parse_id
 from fairgpu.model.views import Page
 from fairgpu.policy.policy import Policy, parent_of
 from fairgpu.policy.rules import rules_for
@@ -21,7 +22,8 @@ from fairgpu.service.budgets.authority import (
 from fairgpu.service.budgets.presenting import grant_view
 from fairgpu.service.budgets.telling import Teller
 from fairgpu.service.budgets.terms import grant_from
-from fairgpu.service.context import Context, page_of, parse_cursor, parse_id
+from fairgpu.service.context import Context
+from fairgpu.service.paging import page_of, parse_cursor
 from fairgpu.store.database import Transaction
 from fairgpu.store.grants import OPEN, GrantRecord
 from fairgpu.store.records import UserRecord

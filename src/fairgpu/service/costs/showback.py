@@ -10,9 +10,10 @@ from fairgpu.costs.rows import rows_of
 from fairgpu.model.cost_views import CostRow, Costs
 from fairgpu.model.errors import NotFoundError
 from fairgpu.model.names import account_path
+from fairgpu.model.text import parse_id
 from fairgpu.policy.policy import Policy
 from fairgpu.service.budgets.authority import known_account
-from fairgpu.service.context import Context, parse_id
+from fairgpu.service.context import Context
 from fairgpu.service.costs.tallying import tally
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord

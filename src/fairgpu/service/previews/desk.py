@@ -6,12 +6,13 @@ from fairgpu.model.divisions import division_text
 from fairgpu.model.errors import ConflictError, InvalidError, NotFoundError
 from fairgpu.model.phrases import phrase
 from fairgpu.model.previews import Preview, PreviewRequest
+from fairgpu.model.text import parse_id
 from fairgpu.model.units import DAY, HOUR, format_duration, parse_duration, to_datetime
 from fairgpu.policy.policy import Policy
 from fairgpu.service.access import require_admin
 from fairgpu.service.budgets.authority import require_domain
 from fairgpu.service.budgets.divisions import Divisions
-from fairgpu.service.context import Context, parse_id
+from fairgpu.service.context import Context
 from fairgpu.service.governance import check_policy
 from fairgpu.store.database import Transaction
 from fairgpu.store.previews import PreviewRecord

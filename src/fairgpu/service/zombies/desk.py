@@ -9,12 +9,14 @@ from fairgpu.model.errors import ConflictError, ForbiddenError, InvalidError, No
 from fairgpu.model.finding_views import view_of
 from fairgpu.model.findings import Kind, Verdict
 from fairgpu.model.phrases import phrase
+from fairgpu.model.text import parse_id
 from fairgpu.model.units import DAY, HOUR, format_duration, to_datetime
 from fairgpu.model.views import Page
 from fairgpu.policy.policy import Policy
 from fairgpu.service.access import require_admin
 from fairgpu.service.budgets.authority import known_account
-from fairgpu.service.context import Context, page_of, parse_cursor, parse_id
+from fairgpu.service.context import Context
+from fairgpu.service.paging import page_of, parse_cursor
 from fairgpu.service.presenting import moment
 from fairgpu.service.zombies.dossier import Dossier
 from fairgpu.service.zombies.exemptions import Exemptions, check_reason

@@ -4,9 +4,10 @@ from fairgpu.model.cases import ExemptionSpec, ExemptionView
 from fairgpu.model.errors import ForbiddenError, InvalidError, NotFoundError, suggest
 from fairgpu.model.names import account_path
 from fairgpu.model.phrases import phrase
+from fairgpu.model.text import check_text
 from fairgpu.model.units import to_datetime
 from fairgpu.policy.policy import Policy
-from fairgpu.service.context import Context, check_text
+from fairgpu.service.context import Context
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import UserRecord
 from fairgpu.zombies import wording

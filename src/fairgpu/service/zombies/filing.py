@@ -6,10 +6,10 @@ from math import isfinite
 from fairgpu.model.cases import Closure, Event
 from fairgpu.model.findings import Finding, Kind, Platform, Resource, Verdict
 from fairgpu.model.phrases import Phrase, phrase
+from fairgpu.model.text import parse_id
 from fairgpu.model.units import DAY
 from fairgpu.policy.policy import Policy
 from fairgpu.scanning.survey import Report
-from fairgpu.service.context import parse_id
 from fairgpu.service.zombies.dossier import Dossier
 from fairgpu.service.zombies.twins import cases_on_twin
 from fairgpu.store.database import Transaction

@@ -1,7 +1,7 @@
 """A workload that was applied to a cluster has cases under its object's name and its job's id."""
 
 from fairgpu.model.findings import Platform, Resource
-from fairgpu.service.context import parse_id
+from fairgpu.model.text import parse_id
 from fairgpu.store.database import Transaction
 from fairgpu.zombies.cases import Case
 

@@ -5,7 +5,7 @@ from fastapi import Response
 from fairgpu.model.errors import ForbiddenError
 from fairgpu.policy.policy import TOP
 from fairgpu.service.budgets.authority import known_account, may_divide
-from fairgpu.service.context import parse_cursor
+from fairgpu.service.paging import parse_cursor
 from fairgpu.web.budgets.accounts import account_link, outcome_of
 from fairgpu.web.paging import ROWS, slice_of
 from fairgpu.web.routing import page_router

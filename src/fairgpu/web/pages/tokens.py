@@ -20,18 +20,18 @@ def create_token(visit: Visit) -> Response:
     """There is no redirect, since the secret is kept nowhere that a next page could read."""
     made = None
     with visit.attempt("name"):
-        made = visit.service.users.create_token(visit.user, None, visit.form.text("name") or None)
+        made = visit.service.tokens.create(visit.user, None, visit.form.text("name") or None)
     return _page(visit, made)
 
 
 @router.post("/tokens/{token}/revoke")
 def revoke_token(visit: Visit, token: str) -> Response:
-    visit.service.users.revoke_token(visit.user, token)
+    visit.service.tokens.revoke(visit.user, token)
     return visit.redirect("/tokens", phrase("The token is revoked."))
 
 
 def _page(visit: PageVisit, made: Token | None) -> Response:
-    tokens = visit.service.users.tokens(visit.user)
+    tokens = visit.service.tokens.all(visit.user)
     own = [token for token in tokens if token.user == visit.user.name and not token.revoked_at]
     site = (visit.service.context.settings.url or str(visit.request.base_url)).rstrip("/")
     return visit.page("tokens.html", tokens=own[::-1], made=made, site=site)
