@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from fairgpu.backends.protocol import Deferred
-from fairgpu.model.errors import UnauthenticatedError
+from fairgpu.batch.door import refusal
+from fairgpu.model.errors import ConflictError, UnauthenticatedError
 from fairgpu.model.keys import NewAccessKey
 from fairgpu.model.nodes import NodeInfo
 from fairgpu.model.training import INSTANCE_TYPE
@@ -136,3 +137,15 @@ def test_what_the_database_has_of_a_key_does_not_open_it(rig):
         with pytest.raises(UnauthenticatedError):
             keys.owner_and_secret(guess)
     assert keys.revoke(rig.admin, key.access_key_id).id == key.id
+
+
+def test_a_job_past_its_users_limit_is_refused_until_there_is_room(lab, monkeypatch):
+    monkeypatch.setattr("fairgpu.service.backlog.MOST_LIVE_JOBS", 1)
+    first = submit(lab, "b")
+    with pytest.raises(ConflictError, match="may have 1") as caught:
+        submit(lab, "b")
+    reply = refusal(caught.value)
+    assert (reply.status_code, reply.headers["x-amzn-ErrorType"]) == (400, "ClientException")
+    assert [job.id for job in lab.service.batch.jobs.live("lab")] == [first]
+    lab.service.batch.jobs.terminate(lab.admin, [first], "to make room")
+    assert lab.state(str(submit(lab, "b"))) == "queued"
