@@ -48,7 +48,7 @@ def test_a_list_that_is_read_whole_is_paged_like_any_other(call):
 
 
 def test_a_fault_of_the_server_s_is_refused_in_the_usual_shape(rig, monkeypatch):
-    monkeypatch.setattr(rig.service.users, "authenticate", lambda token: {}[token])
+    monkeypatch.setattr(rig.service.tokens, "authenticate", lambda token: {}[token])
     http = TestClient(create_app(rig.service), raise_server_exceptions=False)
     reply = http.get("/api/v1/me", headers={"Authorization": "Bearer hush"})
     assert reply.status_code == 500
