@@ -1,9 +1,10 @@
-"""What a step of the clock does to zombies and shells. Jobs meet it in tests/faults/processes."""
+"""What a step of the clock does to zombies, shells and holds. Jobs: tests/faults/processes."""
 
 import pytest
 
 from fairgpu.backends.local.supervision import clock as machine
 from fairgpu.model.units import DAY, to_instant
+from fairgpu.service.service import Service
 from fairgpu.service.shells import release_lost
 from fairgpu.service.timekeeping import Timekeeper
 from tests.service.pretend import Pretend
@@ -58,3 +59,20 @@ def test_nothing_is_moved_after_a_reboot_or_a_change_of_machine(site, monkeypatc
     monkeypatch.setattr(machine, "boot", lambda: "another")
     step(site, DAY)
     assert site.job(job).submitted_at == submitted_at
+
+
+@pytest.mark.parametrize("by", [DAY, -DAY])
+def test_a_hold_is_due_no_sooner_and_no_later(rig, monkeypatch, by):
+    rig.submit("b", gpus=6, min_runtime="8h")
+    rig.wait("4h")
+    monkeypatch.setattr(machine, "zero", lambda: rig.now)
+    monkeypatch.setattr(machine, "uptime", lambda: 0)
+    rig.service.close()
+    rig.service = Service(rig.store, rig.site, Timekeeper())
+    holder = rig.submit(gpus=8)
+    too_long = rig.submit("b", gpus=2, min_runtime="8h", resumable=False)
+    left = to_instant(rig.why(holder).starts_by) - rig.now
+    rig.now += by
+    rig.settle()
+    assert rig.state(too_long) == "queued"
+    assert to_instant(rig.why(holder).starts_by) - rig.now == left

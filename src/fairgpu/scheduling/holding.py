@@ -97,8 +97,11 @@ def first_to_hold(cluster: Cluster, account: Account) -> Job | None:
     return None
 
 
-def carry_over(cluster: Cluster, old: Hold) -> None:
-    """Keep a hold of an earlier scheduler's, if its job still waits and has the same claim."""
+def carry_over(cluster: Cluster, old: Hold, jump: int) -> None:
+    """Keep a hold of an earlier scheduler's, if its job still waits and has the same claim.
+
+    `jump` is how far the clock has been set since, with every run's times.
+    """
     job = cluster.jobs.get(old.job.id)
     if job is None or job.run or job.account.hold:
         return
@@ -110,10 +113,10 @@ def carry_over(cluster: Cluster, old: Hold) -> None:
     if not (open_to_it and lane in lanes_of(job)):
         return
     slack = {cluster.nodes.by_name[node.name]: gpus for node, gpus in old.slack.items()}
-    causes = {(run.job.id, run.started): cause for run, cause in old.yielding.items()}
+    causes = {(run.job.id, run.started + jump): cause for run, cause in old.yielding.items()}
     runs = (run for node in slack for run in node.runs)
     yielding = {run: cause for run in runs if (cause := causes.get((run.job.id, run.started)))}
-    cluster.add_hold(Hold(job, old.claim, old.ready, slack, yielding))
+    cluster.add_hold(Hold(job, old.claim, old.ready + jump, slack, yielding))
 
 
 def bring_forward(cluster: Cluster) -> None:

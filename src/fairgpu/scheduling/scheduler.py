@@ -77,12 +77,12 @@ class Scheduler:
         if not job.account.budget:
             self._rationed[job.account] = None
 
-    def keep_holds(self, earlier: "Scheduler") -> None:
+    def keep_holds(self, earlier: "Scheduler", jump: int) -> None:
         """Once it has the nodes and jobs. A hold is dropped if one of its nodes has changed."""
         offers = {name: _standing_offer(node) for name, node in self.cluster.nodes.by_name.items()}
         for hold in earlier.cluster.holds:
             if all(offers.get(node.name) == _standing_offer(node) for node in hold.slack):
-                holding.carry_over(self.cluster, hold)
+                holding.carry_over(self.cluster, hold, jump)
 
     def reprioritize(self, job_id: int, priority: int) -> None:
         cluster, job = self.cluster, self.cluster.jobs[job_id]

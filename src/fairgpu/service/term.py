@@ -25,7 +25,7 @@ class Term:
         chores: Callable[[Loop], Iterable[Chore]],
     ) -> None:
         keeper = clock if isinstance(clock, Timekeeper) else None
-        keep_time = partial(keeper.catch_up, store) if keeper else lambda: False
+        keep_time = partial(keeper.catch_up, store) if keeper else lambda: 0
         with ExitStack() as parts:
             if keeper:
                 parts.callback(keeper.let_go)

@@ -24,11 +24,11 @@ class Timekeeper:
         zero = self._zero
         return machine.now() if zero is None else zero + machine.uptime()
 
-    def catch_up(self, store: Store) -> bool:
-        """For the engine's thread, between steps. Says whether it has committed a change."""
+    def catch_up(self, store: Store) -> int:
+        """For the engine's thread, between steps. Gives how far this clock has jumped."""
         zero = machine.zero()
         if self._zero is not None and abs(zero - self._zero) < machine.SMALLEST_STEP:
-            return False
+            return 0
         with store.write() as transaction:
             # Not `self._zero`: a commit that seemed to fail may have gone through.
             before = transaction.clock.zero(machine.boot())
@@ -37,7 +37,7 @@ class Timekeeper:
                 _move(transaction, step)
             transaction.clock.set_zero(machine.boot(), zero)
             transaction.changes.announce()
-        self._zero = zero
+        jump, self._zero = 0 if self._zero is None else zero - self._zero, zero
         if stepped:
             log.warning(
                 "the clock has stepped %s by %s; slices, timeouts, charges and notice periods "
@@ -46,7 +46,7 @@ class Timekeeper:
                 format_duration(round(abs(step), -3)),
                 extra={"event": "clock-stepped"},
             )
-        return True
+        return jump
 
     def let_go(self) -> None:
         """A follower has nothing to move, so it takes the clock as it finds it."""

@@ -46,15 +46,21 @@ class Engine:
         self._next_reconcile = 0
         self._epoch = epoch
 
-    def step(self, now: int, news: Iterable[News], *, changed: bool = True) -> list[Task]:
-        """`changed` says that requests may have committed something. Gives the work to do."""
+    def step(
+        self, now: int, news: Iterable[News], *, changed: bool = True, jump: int = 0
+    ) -> list[Task]:
+        """Gives the work to do.
+
+        `changed` says that requests may have committed something, and `jump` that the clock and
+        all that is live in the database have moved by so much since the last step.
+        """
         news = list(news)
         shaken = {each.pool for each in news if isinstance(each, NodesChanged)} & {*self.backends}
         nodes = {pool: _visible_nodes(self.backends[pool]) for pool in sorted(shaken)}
         intact, self._loaded = self._loaded, False
         # Budgets are shares of a pool, so they are worked out anew when its size changes.
         resized = any(_size(found) != self._sizes[pool] for pool, found in nodes.items())
-        reload = not intact or resized or now >= self.workload.reload_at
+        reload = not intact or resized or jump != 0 or now >= self.workload.reload_at
         if not reload:
             self.workload.advance(now)
         # A request whose commit seemed to fail wakes nobody, so changes are also looked for.
@@ -62,7 +68,7 @@ class Engine:
             with self._store.read() as transaction:
                 changes = transaction.changes.pending()
                 if reload or None in changes.values():
-                    nodes = self._reload(transaction, now, keep_holds=intact)
+                    nodes = self._reload(transaction, now, jump, keep_holds=intact)
                 elif changes:
                     load_changes(transaction, self.workload, {*filter(None, changes.values())})
             self.workload.batch.seen_changes = list(changes)
@@ -104,9 +110,10 @@ class Engine:
         for backend in self.backends.values():
             backend.close()
 
-    def _reload(self, transaction: Transaction, now: int, *, keep_holds: bool) -> _Nodes:
+    def _reload(self, transaction: Transaction, now: int, jump: int, *, keep_holds: bool) -> _Nodes:
         """Gives the nodes of the pools that can lose one."""
-        policy, self._up_since = self._policies.current(transaction), min(self._up_since, now)
+        policy = self._policies.current(transaction)
+        self._up_since = min(self._up_since + jump, now)
         if not self.backends or policy.pools != self.policy.pools:
             self.close()
             self.backends = {p: self._site.open(policy, p, self._report) for p in policy.pools}
@@ -120,7 +127,7 @@ class Engine:
         workload = load_workload(transaction, policy, nodes, now)
         workload.up_since, workload.reload_at = self._up_since, min(edges, default=NEVER)
         for pool in workload.schedulers.keys() & self.workload.schedulers if keep_holds else ():
-            workload.schedulers[pool].keep_holds(self.workload.schedulers[pool])
+            workload.schedulers[pool].keep_holds(self.workload.schedulers[pool], jump)
         self.workload, self._next_reconcile = workload, now
         return {pool: nodes[pool] for pool in policy.kubernetes_pools}
 

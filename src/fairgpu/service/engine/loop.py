@@ -43,7 +43,7 @@ class Loop(Stepper):
         self,
         make_engine: Callable[[Listener], Engine],
         clock: Callable[[], int],
-        keep_time: Callable[[], bool],
+        keep_time: Callable[[], int],
     ) -> None:
         self._workers = ThreadPoolExecutor(WORKERS, thread_name_prefix="worker")
         super().__init__(make_engine, clock, self._workers.submit, keep_time)

@@ -40,9 +40,9 @@ class Stepper:
         make_engine: Callable[[Listener], Engine],
         clock: Callable[[], int],
         hand_out: Callable[[Task], object],
-        keep_time: Callable[[], bool] = lambda: False,
+        keep_time: Callable[[], int] = lambda: 0,
     ) -> None:
-        """`keep_time` comes before each step, and says whether it has committed a change."""
+        """`keep_time` comes before each step, and gives how far it has made the clock jump."""
         self.inbox: SimpleQueue[Message] = SimpleQueue()
         self._clock, self._hand_out, self._keep_time = clock, hand_out, keep_time
         self.engine = make_engine(self.inbox.put)
@@ -73,8 +73,8 @@ class Stepper:
         fresh = [m for m in messages if not isinstance(m, Question | Signal)]
         news, self._unheard = self._unheard + fresh, []
         try:
-            changed = self._keep_time() or len(fresh) < len(messages)
-            self._dispatch(self.engine.step(self._clock(), news, changed=changed))
+            jump, changed = self._keep_time(), len(fresh) < len(messages)
+            self._dispatch(self.engine.step(self._clock(), news, changed=changed, jump=jump))
         except NotLeaderError as error:
             log.warning("scheduling ends here: %s", error)
             return False
