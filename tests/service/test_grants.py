@@ -166,6 +166,8 @@ def test_bad_terms_say_what_to_change(rig):
         ({"amount": "0 gpus"}, "write it like 8 gpus"),
         ({"amount": None}, "either an amount of time or a longer slice"),
         ({"until": "friday"}, "is not an end"),
+        ({"until": "2030"}, "is not an end"),
+        ({"until": "14d", "starts": "2100-01-01"}, "would end before it starts"),
         ({"until": "2026-01-01"}, "would end before it starts"),
         ({"reason": ""}, "the reason is missing"),
         ({"pool": "t4"}, "choose from main"),

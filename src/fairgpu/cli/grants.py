@@ -14,7 +14,7 @@ grants = typer.Typer(invoke_without_command=True)
 app.add_typer(grants, name="grants")
 
 Reason = Annotated[str, Option(help="Everyone can read it.")]
-Until = Annotated[str, Option(metavar="DATE", help="Its last day, or a time with its zone.")]
+Until = Annotated[str, Option(metavar="DATE", help="Its last day, a time with its zone, or 14d.")]
 Starts = Annotated[str | None, Option("--from", metavar="DATE", help="By default, now.")]
 Amount = Annotated[str | None, Option(help='More time: "8 gpus", or "2000 gpu-hours" in all.')]
 Slice = Annotated[str | None, Option(help="A longer slice for one job, like 48h.")]

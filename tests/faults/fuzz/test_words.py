@@ -59,7 +59,7 @@ PARSERS = {
     "expiry": (shown(parse_expiry), *DATES),
     "until": (shown(partial(parse_until, now=NOW)), *DATES, "14d"),
     "start": (shown(partial(parse_start, now=NOW)), *DATES, "next-quarter"),
-    "end": (shown(parse_end), *DATES),
+    "end": (shown(partial(parse_end, now=NOW)), *DATES, "14d"),
     "day": (parse_day, "2026-09-01"),
     "month": (parse_month, "2026-09"),
     "period": (lambda text: ReviewPeriod.parse(text).next.name, "2030-Q3", "2030-W53", "2199-12"),

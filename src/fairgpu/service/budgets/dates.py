@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.expiry import EXPIRES_FORM, parse_expiry
 from fairgpu.model.phrases import phrase
-from fairgpu.model.units import to_datetime, to_instant
+from fairgpu.model.units import parse_duration, to_datetime, to_instant
 from fairgpu.policy.amounts import Period
 
 _NEXT = re.compile(rf"next[- ]({'|'.join(Period)})")
@@ -28,9 +28,13 @@ def parse_start(text: str, now: int) -> int:
     )
 
 
-def parse_end(text: str) -> int:
+def parse_end(text: str, now: int) -> int:
     if _moment(text):
         return parse_expiry(text.strip())
+    # Without a unit, 2030 is more likely a year than a number of seconds.
+    if text.strip()[-1:].isalpha():
+        with suppress(InvalidError):
+            return now + parse_duration(text.strip())
     raise InvalidError(
         phrase('"{text}" is not an end; write it like 2030-06-30 or 2030-06-30T18:00Z', text=text)
     )

@@ -18,7 +18,7 @@ def grant_from(spec: GrantSpec, owner: str | None, policy: Policy, now: int) -> 
     if bool(spec.amount) == bool(spec.min_runtime):
         raise InvalidError(phrase("give either an amount of time or a longer slice, and not both"))
     starts_at = max(now, dates.parse_start(spec.starts, now)) if spec.starts else now
-    if (ends_at := dates.parse_end(spec.until)) <= starts_at:
+    if (ends_at := dates.parse_end(spec.until, now)) <= starts_at:
         raise InvalidError(
             phrase(
                 "it would end before it starts; give an end after {start}",
