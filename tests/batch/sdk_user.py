@@ -20,7 +20,7 @@ def keep_to_loopback(event, arguments):
         raise PermissionError(f"{host} is not loopback")
 
 
-def main(queue_name, role):
+def main(queue_name, role, recipe):
     import boto3
     from sagemaker.core.helper.session_helper import Session
     from sagemaker.train.aws_batch import training_queued_job
@@ -51,6 +51,9 @@ def main(queue_name, role):
     seen["first"], ended = first.wait(timeout=60)["status"], third.result(timeout=60)
     seen["third"] = [ended["status"], ended["schedulingPriority"]]
     seen["failed"] = [job.job_name for job in queue.list_jobs(status="FAILED")]
+    # The manual's way to have AWS's keys as the default, which `get_model_trainer` needs.
+    boto3.setup_default_session(aws_access_key_id="aws-own", aws_secret_access_key="aws-secret")
+    exec(recipe, {})
     seen["image"] = third.get_model_trainer().training_image
     print(json.dumps(seen | {"strays": strays}))
 

@@ -7,6 +7,11 @@ from textwrap import dedent
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+WALKED = [
+    "README.md",
+    *(f"docs/{page}.md" for page in ("start", "researchers", "managers", "operators")),
+]
+"""The pages that are followed step by step, in this order."""
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
 

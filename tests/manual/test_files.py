@@ -12,6 +12,7 @@ from fairgpu.policy.rules import rules_for
 from fairgpu.policy.schema import AdmissionSection
 from fairgpu.service.batch.catalog import Catalog
 from fairgpu.settings.file import Settings
+from fairgpu.simulation.traces.reading import read_trace
 from tests.manual.pages import example, written_in
 
 SITE = {
@@ -68,3 +69,9 @@ def test_the_policy_for_batch_is_a_queue_with_two_shares():
     shares = Catalog(policy).queue("research").shares
     limits = {name: share.limits for name, share in shares.items()}
     assert limits == {"vision": {"ml.g5.12xlarge": 1}, "speech": {"ml.g5.12xlarge": 1}}
+
+
+@pytest.mark.parametrize("block", written_in("csv"), ids=str)
+def test_traces_are_read_whole(block, tmp_path):
+    (tmp_path / "trace.csv").write_text(block.text)
+    assert len(read_trace(tmp_path / "trace.csv").jobs) == block.text.count("\n") - 1

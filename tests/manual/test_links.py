@@ -25,6 +25,12 @@ def test_each_link_leads_to_a_file_and_to_one_heading(page):
     assert not broken
 
 
+def test_the_readme_leads_to_every_page():
+    index = ROOT / "docs/reference/README.md"
+    listed = {target for page in (PAGES[0], index) for target, _ in links(page)}
+    assert not set(PAGES[1:]) - listed
+
+
 def test_pages_that_the_code_names_exist():
     patterns = ("src/**/*.py", "src/**/*.html", "benchmarks/*.py", "deploy/**/*.*", "Makefile")
     text = "".join(file.read_text() for each in patterns for file in ROOT.glob(each))

@@ -6,7 +6,7 @@ import yaml
 
 from tests.acceptance.conftest import Site
 from tests.kubernetes.manifests import pod, pod_spec
-from tests.manual.pages import example
+from tests.manual.pages import example, written_in
 from tests.waiting import wait_until
 
 
@@ -38,3 +38,14 @@ def test_both_ways_in(tmp_path, cluster, kubelet, namespace, fairgpu_kubeconfig)
         assert own == [{"name": "LR", "value": "3"}]
         assert not {"workingDir", "command"} & container.keys()
     assert "Traceback" not in (tmp_path / "server.log").read_text()
+
+
+def test_the_api_server_accepts_every_manifest(cluster, namespace):
+    manifests = [yaml.safe_load(block.text) for block in written_in("yaml")]
+    manifests = [each for each in manifests if "kind" in each]
+    assert manifests
+    for each in manifests:
+        each["metadata"]["namespace"] = namespace
+    apply = ("kubectl", "apply", "--dry-run=server", "--validate=strict", "-f-")
+    done = cluster.run(*apply, stdin=yaml.safe_dump_all(manifests))
+    assert done.returncode == 0, done.stderr

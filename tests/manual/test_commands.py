@@ -1,0 +1,63 @@
+"""Every `fairgpu` command in the manual, against the real command's parser. None is run."""
+
+import re
+import shlex
+import subprocess
+from itertools import takewhile
+
+import pytest
+import typer
+
+from fairgpu.cli.main import app
+from tests.manual.pages import BLOCKS, FENCE, PAGES, ROOT, WALKED, written_in
+
+FAIRGPU = typer.main.get_command(app)
+CALL = re.compile(r"(?:^|[|(&;]|\b[A-Z_]+=\S+ ) *fairgpu ((?=[-a-z]).*)")
+SHELL_SIGNS = {"|", ">", ")", ";", "&&"}
+TESTED_ELSEWHERE = {
+    ("docs/reference/aws-batch.md", "python"),  # with the real SageMaker SDK
+    ("docs/reference/sagemaker.md", "json"),  # against the calls that the server makes
+}
+
+
+def calls(line):
+    if found := CALL.search(line):
+        words = shlex.shlex(re.sub(r"\$\(.*?\)", "x", found[1]), posix=True, punctuation_chars=True)
+        words.whitespace_split = True
+        yield list(takewhile(lambda word: word not in SHELL_SIGNS, words))
+
+
+def resolve(words):
+    command, words = FAIRGPU, list(words)
+    while words and hasattr(command, "get_command") and not words[0].startswith("-"):
+        name = words.pop(0)
+        command = command.get_command(typer.Context(command), name)
+        assert command, f"there is no command {name}"
+    return command, words
+
+
+@pytest.mark.parametrize("block", written_in("sh"), ids=str)
+def test_commands_in_blocks_parse(block):
+    subprocess.run(["bash", "-n"], input=block.text, text=True, check=True)
+    for line in block.commands:
+        for words in calls(line):
+            command, arguments = resolve(words)
+            command.make_context("fairgpu", arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_commands_and_options_in_prose_exist(page):
+    """Prose may leave out what is required."""
+    for span in re.findall(r"`([^`]+)`", FENCE.sub("", page.read_text())):
+        for words in calls(" ".join(span.split())):
+            command, arguments = resolve(words)
+            known = {name for each in command.params for name in each.opts + each.secondary_opts}
+            options = {word for word in takewhile("--".__ne__, arguments) if word[:1] == "-"}
+            assert options <= known | {"--help"}, span
+
+
+def test_no_block_is_of_a_kind_that_goes_untested():
+    tested = {(page, language) for page in WALKED for language in ("python", "text")}
+    tested |= {("docs/reference/jobs.md", "python"), *TESTED_ELSEWHERE}
+    rest = [block for block in BLOCKS if block.language not in ("sh", "yaml", "csv")]
+    assert not [str(block) for block in rest if (block.page, block.language) not in tested]
