@@ -3,7 +3,7 @@ from contextlib import closing
 
 import boto3
 
-from tests.manual.pages import example
+from tests.manual.pages import ROOT, example
 from tests.sagemaker.test_import import CPU, G5, limits, share
 from tests.servers.training import ACCOUNT, request
 
@@ -30,7 +30,7 @@ def test_the_manuals_policy_runs_images_and_requests_across_a_crash(machine, sag
         client.cancel(second)
     machine.until(second, "cancelled")
     assert len(sagemaker.jobs) == 2
-    rights = example("reference/sagemaker", "json")
+    rights = (ROOT / "deploy/aws/sagemaker.json").read_text()
     assert [call for call in sagemaker.calls if f':{call}"' not in rights] == []
     assert "Traceback" not in (machine.folder / "server.log").read_text()
 

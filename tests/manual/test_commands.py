@@ -14,10 +14,8 @@ from tests.manual.pages import BLOCKS, FENCE, PAGES, ROOT, WALKED, written_in
 FAIRGPU = typer.main.get_command(app)
 CALL = re.compile(r"(?:^|[|(&;]|\b[A-Z_]+=\S+ ) *fairgpu ((?=[-a-z]).*)")
 SHELL_SIGNS = {"|", ">", ")", ";", "&&"}
-TESTED_ELSEWHERE = {
-    ("docs/reference/aws-batch.md", "python"),  # with the real SageMaker SDK
-    ("docs/reference/sagemaker.md", "json"),  # against the calls that the server makes
-}
+PYTHON_PAGES = ("docs/reference/jobs.md", "docs/reference/aws-batch.md")
+"""The walkthrough runs the first one's example, and the test of the SageMaker SDK the other's."""
 
 
 def calls(line):
@@ -58,6 +56,6 @@ def test_commands_and_options_in_prose_exist(page):
 
 def test_no_block_is_of_a_kind_that_goes_untested():
     tested = {(page, language) for page in WALKED for language in ("python", "text")}
-    tested |= {("docs/reference/jobs.md", "python"), *TESTED_ELSEWHERE}
+    tested |= {(page, "python") for page in PYTHON_PAGES}
     rest = [block for block in BLOCKS if block.language not in ("sh", "yaml", "csv")]
     assert not [str(block) for block in rest if (block.page, block.language) not in tested]
