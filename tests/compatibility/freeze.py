@@ -15,9 +15,9 @@ from fairgpu.model.findings import Kind
 from fairgpu.model.observations import GpuDay, TrafficDay
 from fairgpu.model.units import DAY
 from fairgpu.service import occupancy
-from fairgpu.service.backups import back_up
 from fairgpu.service.costs import anomalies
 from fairgpu.service.costs import routine as costs
+from fairgpu.service.hosting.backups import back_up
 from fairgpu.service.reviews import routine as reviews
 from fairgpu.store.records import Filing
 from tests.api.routes import API, CLAIM, IMPACT, JOB

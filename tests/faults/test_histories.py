@@ -12,7 +12,7 @@ from fairgpu.scheduling.scheduler import Scheduler
 from fairgpu.service.engine import verdicts
 from fairgpu.service.engine.engine import Engine
 from fairgpu.service.engine.workload import Workload
-from fairgpu.service.jobs import Jobs
+from fairgpu.service.jobs.desk import Jobs
 from fairgpu.service.notices import delivery
 from fairgpu.store.jobs import Jobs as JobRows
 from fairgpu.zombies.cases import Case

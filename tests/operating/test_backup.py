@@ -12,7 +12,7 @@ from sqlalchemy import Text, cast, column, select, table
 
 from fairgpu.formats.backup_file import read_backup
 from fairgpu.model.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
-from fairgpu.service.backups import back_up, restore
+from fairgpu.service.hosting.backups import back_up, restore
 from fairgpu.store import copying, migrating
 from fairgpu.store.database import Store
 from fairgpu.store.tables import metadata

@@ -25,7 +25,7 @@ WITHOUT_EXTRAS = f"""
 import sys
 sys.path += sys.argv[1:]
 sys.modules.update(dict.fromkeys({OPTIONAL}))
-import fairgpu.demo.__main__, fairgpu.service.backups
+import fairgpu.demo.__main__, fairgpu.service.hosting.backups
 from fairgpu.cli.main import main
 assert fairgpu.__file__.startswith(sys.argv[1])
 sys.argv = "fairgpu doctor --json --data data --gpus 1 --settings settings.yaml".split()

@@ -11,9 +11,9 @@ from fairgpu.model.errors import ConflictError
 from fairgpu.model.findings import Kind
 from fairgpu.model.units import DAY, HOUR, wall_clock
 from fairgpu.model.views import JobSpec
-from fairgpu.service import backups
-from fairgpu.service.backups import back_up, restore
-from fairgpu.service.startup import Replica, open_service
+from fairgpu.service.hosting import backups
+from fairgpu.service.hosting.backups import back_up, restore
+from fairgpu.service.hosting.startup import Replica, open_service
 from fairgpu.store.database import Store
 from fairgpu.store.records import UserRecord
 from tests.service.pretend import Pretend

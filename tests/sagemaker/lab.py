@@ -2,9 +2,9 @@
 
 from fairgpu.model.views import JobSpec
 from fairgpu.policy.policy import Policy
+from fairgpu.service.hosting.startup import seed_policy
 from fairgpu.service.pools import ThisMachine
 from fairgpu.service.service import Service
-from fairgpu.service.startup import seed_policy
 from fairgpu.store.database import Store
 from fairgpu.store.records import UserRecord
 from tests.servers.snapshots import new_store

@@ -140,7 +140,7 @@ def test_what_the_database_has_of_a_key_does_not_open_it(rig):
 
 
 def test_a_job_past_its_users_limit_is_refused_until_there_is_room(lab, monkeypatch):
-    monkeypatch.setattr("fairgpu.service.backlog.MOST_LIVE_JOBS", 1)
+    monkeypatch.setattr("fairgpu.service.jobs.backlog.MOST_LIVE_JOBS", 1)
     first = submit(lab, "b")
     with pytest.raises(ConflictError, match="may have 1") as caught:
         submit(lab, "b")

@@ -5,7 +5,7 @@ import pytest
 from fairgpu.backends.protocol import Started
 from fairgpu.model.findings import Action
 from fairgpu.model.units import HOUR, MINUTE, NEVER
-from fairgpu.service.gpu_sampling import Sampler, examine_jobs
+from fairgpu.service.zombies.sampling import Sampler, examine_jobs
 from fairgpu.zombies.tariff import Tariff
 from tests.backends.fake_nvml import FakeNvml
 from tests.service.casework import Casework

@@ -7,7 +7,7 @@ from fairgpu.model.findings import Action, Finding, Kind, Platform, Resource, Ve
 from fairgpu.model.jobs import RunId
 from fairgpu.model.phrases import verbatim
 from fairgpu.scanning.survey import Report
-from fairgpu.service import gpu_sampling
+from fairgpu.service.zombies import sampling
 from fairgpu.service.zombies.briefing import brief_for
 from fairgpu.service.zombies.job_remedy import JobRemedy
 from fairgpu.store.jobs import JobFilter
@@ -32,7 +32,7 @@ def site(database, monkeypatch):
 
     with Casework(database) as site:
         report = lambda *_: Report([idle(run) for run in site.site.live_runs()])  # noqa: E731
-        monkeypatch.setattr(gpu_sampling, "examine_jobs", report)
+        monkeypatch.setattr(sampling, "examine_jobs", report)
         yield site
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from fairgpu.model.errors import ConflictError, ForbiddenError, InvalidError
 from fairgpu.model.shells import Heartbeat, ShellSpec
-from fairgpu.service.shells import release_lost
+from fairgpu.service.jobs.shells import release_lost
 from fairgpu.store.jobs import JobFilter
 from fairgpu.store.records import UserRecord
 

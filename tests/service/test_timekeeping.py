@@ -4,9 +4,9 @@ import pytest
 
 from fairgpu.backends.local.supervision import clock as machine
 from fairgpu.model.units import DAY, to_instant
+from fairgpu.service.hosting.timekeeping import Timekeeper
+from fairgpu.service.jobs.shells import release_lost
 from fairgpu.service.service import Service
-from fairgpu.service.shells import release_lost
-from fairgpu.service.timekeeping import Timekeeper
 from tests.service.pretend import Pretend
 from tests.service.test_shells import open_shell
 

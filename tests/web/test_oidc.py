@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from fairgpu.api.app import create_app
 from fairgpu.model.errors import InvalidError
-from fairgpu.service.identities import lapse_groups
+from fairgpu.service.people.identities import lapse_groups
 from fairgpu.settings.file import Settings
 from tests.servers.oidc import Provider
 from tests.service.rig import Rig

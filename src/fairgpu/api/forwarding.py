@@ -13,7 +13,7 @@ from fastapi.responses import JSONResponse
 from fairgpu.api.problems import refuse
 from fairgpu.batch.door import FORWARDED_HOST
 from fairgpu.model.errors import UnavailableError
-from fairgpu.service.election import Election
+from fairgpu.service.hosting.election import Election
 from fairgpu.store.coordination import Leader, NotLeaderError
 
 PATIENCE = 10.0

@@ -16,7 +16,7 @@ from fairgpu.api.dependencies import authenticate
 from fairgpu.model import views
 from fairgpu.model.errors import UnavailableError
 from fairgpu.model.jobs import Claim
-from fairgpu.service.monitoring import Figures
+from fairgpu.service.hosting.monitoring import Figures
 from fairgpu.service.service import Service
 
 Labels = TypeVar("Labels", bound=tuple[str, ...])

@@ -24,8 +24,8 @@ from fairgpu.model.units import plural
 from fairgpu.policy.policy import Policy
 from fairgpu.service.doctor.examination import Examination
 from fairgpu.service.doctor.probes import Doubt, Probe, Result
+from fairgpu.service.hosting.startup import Replica, open_service
 from fairgpu.service.service import Service
-from fairgpu.service.startup import Replica, open_service
 from fairgpu.settings.file import Settings
 
 log = logging.getLogger(__name__)

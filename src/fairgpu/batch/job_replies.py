@@ -7,7 +7,7 @@ from fairgpu.model.jobs import Outcome
 from fairgpu.model.retries import in_aws_words
 from fairgpu.model.training import TrainingJob
 from fairgpu.service.batch.statuses import ServiceJob
-from fairgpu.service.training import instance_type_of
+from fairgpu.service.jobs.training import instance_type_of
 from fairgpu.store.records import RunRecord
 
 _RECENT = 10

@@ -12,7 +12,7 @@ from fairgpu.model.units import SECOND
 from fairgpu.policy.batch import Blockage
 from fairgpu.service.batch.catalog import Queue
 from fairgpu.service.batch.queues import QueueChange
-from fairgpu.service.training import instance_type_of
+from fairgpu.service.jobs.training import instance_type_of
 from fairgpu.store.records import JobRecord
 
 operations = Operations()

@@ -21,7 +21,7 @@ def backup(
     database: Database = None,
 ) -> None:
     """Copy the database, as it is at one instant, into a file. The server may be running."""
-    from fairgpu.service import backups
+    from fairgpu.service.hosting import backups
 
     rows = backups.back_up(file, data or default_data_folder(), database)
     say(f"Wrote and checked {file}: {plural(rows, 'row')}. Logs and checkpoints are not in it.")
@@ -34,7 +34,7 @@ def restore(
     database: Database = None,
 ) -> None:
     """Fill an empty database, SQLite or PostgreSQL, from a backup of either."""
-    from fairgpu.service import backups
+    from fairgpu.service.hosting import backups
 
     done = backups.restore(file, data or default_data_folder(), database)
     made = f"{to_datetime(done.made_at):%Y-%m-%d %H:%M} UTC"

@@ -17,7 +17,7 @@ from fairgpu.scheduling.messages import Decision, Start, Stop
 from fairgpu.scheduling.scheduler import Scheduler
 from fairgpu.service.engine import verdicts
 from fairgpu.service.engine.workload import stretch_of
-from fairgpu.service.submission import job_from
+from fairgpu.service.jobs.submission import job_from
 from fairgpu.simulation.replay import Replay, ReplayedJob
 from fairgpu.simulation.scenario import PoolScenario, match
 from fairgpu.simulation.traces import Trace

@@ -13,9 +13,9 @@ from fairgpu.service.context import Context
 from fairgpu.service.costs.rolling import Roller
 from fairgpu.service.costs.stocktaking import take_stock
 from fairgpu.service.governance import add_revision
+from fairgpu.service.people.users import FIRST_ADMIN
 from fairgpu.service.reviews.accrual import accrue
 from fairgpu.service.service import Service
-from fairgpu.service.users import FIRST_ADMIN
 from fairgpu.service.zombies.scans import ALL_CHECKS
 from fairgpu.service.zombies.steward import Steward
 from fairgpu.settings.file import Settings

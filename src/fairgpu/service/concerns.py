@@ -8,8 +8,8 @@ from fairgpu.model.jobs import JobState
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import DAY, format_duration
 from fairgpu.service.context import Context
+from fairgpu.service.jobs.presenting import runtime, timeout_warning
 from fairgpu.service.overview import Overview
-from fairgpu.service.presenting import runtime, timeout_warning
 from fairgpu.service.reports.forecasts import Forecasts, warnings_of
 from fairgpu.store.cases import CaseFilter
 from fairgpu.store.records import UserRecord

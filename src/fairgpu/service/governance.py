@@ -13,12 +13,12 @@ from fairgpu.model.text import check_text
 from fairgpu.model.units import plural, to_datetime
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.rules import rules_for
-from fairgpu.service.access import require_admin
 from fairgpu.service.budgets import conflicts
 from fairgpu.service.context import Context
+from fairgpu.service.jobs.training import check_no_job_moved
 from fairgpu.service.paging import page_of, parse_cursor
+from fairgpu.service.people.access import require_admin
 from fairgpu.service.pools import Site
-from fairgpu.service.training import check_no_job_moved
 from fairgpu.store.database import Transaction
 from fairgpu.store.governance import AuditFilter
 from fairgpu.store.records import RevisionRecord, UserRecord

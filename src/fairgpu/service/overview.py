@@ -11,7 +11,7 @@ from fairgpu.policy.schema import in_pool
 from fairgpu.scheduling.census import take_census
 from fairgpu.service.context import Context
 from fairgpu.service.engine.engine import Engine
-from fairgpu.service.presenting import moment
+from fairgpu.service.jobs.presenting import moment
 from fairgpu.store.records import JobRecord
 
 

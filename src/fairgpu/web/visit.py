@@ -23,8 +23,8 @@ from fairgpu.model.errors import (
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.storable import check_no_null
 from fairgpu.model.units import SECOND, to_datetime
+from fairgpu.service.people.sessions import SESSION_LIFE, SignedIn
 from fairgpu.service.service import Service
-from fairgpu.service.sessions import SESSION_LIFE, SignedIn
 from fairgpu.store.records import UserRecord
 from fairgpu.web import browser
 from fairgpu.web.forms import FieldError, Form

@@ -26,10 +26,10 @@ from fairgpu.model.units import (
 from fairgpu.platforms.kubernetes.pods import quantity
 from fairgpu.policy.amounts import Amount, Period, Unit
 from fairgpu.policy.review import ReviewPeriod
-from fairgpu.service.arrays import ArraySpec
 from fairgpu.service.budgets.dates import parse_end, parse_start
+from fairgpu.service.jobs.arrays import ArraySpec
+from fairgpu.service.jobs.reasons import recognised
 from fairgpu.service.paging import parse_cursor
-from fairgpu.service.reasons import recognised
 from fairgpu.zombies.storage.mentions import mentions_in
 from fairgpu.zombies.storage.references import References
 from fairgpu.zombies.until import parse_until

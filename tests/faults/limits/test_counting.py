@@ -4,7 +4,7 @@ from fairgpu.backends.local.supervision.output import Output
 from fairgpu.backends.local.supervision.overflow import Overflow
 from fairgpu.model.errors import ThrottledError
 from fairgpu.model.limits import REQUESTS_A_MINUTE
-from fairgpu.service.throttle import Throttle
+from fairgpu.service.people.throttle import Throttle
 
 
 def sent_until_throttled(a_second, seconds):

@@ -9,10 +9,10 @@ from fairgpu.service.context import Context
 from fairgpu.service.engine.engine import Engine
 from fairgpu.service.engine.stepper import Question, Stepper
 from fairgpu.service.governance import Governance
-from fairgpu.service.jobs import Jobs
+from fairgpu.service.jobs.desk import Jobs
 from fairgpu.service.notices.delivery import Courier
+from fairgpu.service.people.users import Users
 from fairgpu.service.policies import Policies
-from fairgpu.service.users import Users
 from fairgpu.service.zombies.desk import Zombies
 from fairgpu.service.zombies.steward import Steward
 from fairgpu.store.database import Store

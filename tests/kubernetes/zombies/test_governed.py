@@ -10,9 +10,9 @@ from fairgpu.connectors.remedy import RefusedError
 from fairgpu.model.findings import Action, Kind
 from fairgpu.model.units import DAY, wall_clock
 from fairgpu.policy.policy import Policy
+from fairgpu.service.hosting.startup import seed_policy
 from fairgpu.service.pools import ThisMachine
 from fairgpu.service.service import Service
-from fairgpu.service.startup import seed_policy
 from fairgpu.service.zombies.briefing import brief_for
 from fairgpu.service.zombies.job_remedy import Governed, JobRemedy
 from fairgpu.settings.file import Settings, Sources

@@ -6,7 +6,7 @@ from fairgpu.service.batch.queues import Queues
 from fairgpu.service.batch.revising import Reviser
 from fairgpu.service.batch.shares import Shares
 from fairgpu.service.context import Context
-from fairgpu.service.jobs import Jobs
+from fairgpu.service.jobs.desk import Jobs
 
 
 class Batch:

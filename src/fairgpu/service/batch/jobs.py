@@ -9,7 +9,6 @@ from fairgpu.model.text import check_text, printable
 from fairgpu.model.views import Page
 from fairgpu.policy.batch import Blockage
 from fairgpu.policy.policy import Policy
-from fairgpu.service import access
 from fairgpu.service.batch.drafts import retagged
 from fairgpu.service.batch.revising import Reviser
 from fairgpu.service.batch.statuses import STATES, WAITING, ServiceJob, Status, Stuck, why_stuck
@@ -20,8 +19,9 @@ from fairgpu.service.batch.submitting import (
     without_environment,
 )
 from fairgpu.service.context import Context
-from fairgpu.service.jobs import Jobs
+from fairgpu.service.jobs.desk import Jobs
 from fairgpu.service.paging import page_of, parse_cursor
+from fairgpu.service.people import access
 from fairgpu.store.database import Transaction
 from fairgpu.store.gathering import Gathering
 from fairgpu.store.records import JobRecord, RunRecord, UserRecord

@@ -8,13 +8,13 @@ from fairgpu.model.errors import ConflictError, UnavailableError
 from fairgpu.policy.batch import State
 from fairgpu.policy.editing import edited
 from fairgpu.policy.policy import TOP, account_keys
-from fairgpu.service.access import require_admin
 from fairgpu.service.batch.catalog import Catalog, Catalogs
 from fairgpu.service.batch.drafts import NAME, Draft
 from fairgpu.service.budgets.authority import require_domain
 from fairgpu.service.budgets.proposals import check_confined
 from fairgpu.service.context import Context
 from fairgpu.service.governance import add_revision, check_no_job_orphaned, check_policy
+from fairgpu.service.people.access import require_admin
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import UserRecord
 

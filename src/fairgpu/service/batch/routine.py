@@ -8,7 +8,7 @@ from fairgpu.service.batch.desk import Batch
 from fairgpu.service.batch.revising import SERVER
 from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
-from fairgpu.service.jobs import Jobs
+from fairgpu.service.jobs.desk import Jobs
 
 
 def chores(context: Context) -> Iterator[Chore]:

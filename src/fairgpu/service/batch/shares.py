@@ -8,10 +8,10 @@ from fairgpu.policy.amounts import Amount, Unit
 from fairgpu.policy.batch import State, batch_name
 from fairgpu.policy.policy import account_keys, parent_of
 from fairgpu.policy.schema import QuotaSection, Sharing
-from fairgpu.service.access import require_admin
 from fairgpu.service.batch.catalog import Queue
 from fairgpu.service.batch.drafts import fitted, retagged
 from fairgpu.service.batch.revising import Reviser, Revision, require_new, settable
+from fairgpu.service.people.access import require_admin
 from fairgpu.store.records import UserRecord
 
 

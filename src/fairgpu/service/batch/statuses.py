@@ -8,8 +8,8 @@ from fairgpu.model.retries import in_aws_words
 from fairgpu.model.training import TrainingJob
 from fairgpu.policy.batch import Blockage
 from fairgpu.policy.policy import Policy
-from fairgpu.service.jobs import Jobs
-from fairgpu.service.training import too_large
+from fairgpu.service.jobs.desk import Jobs
+from fairgpu.service.jobs.training import too_large
 from fairgpu.store.records import JobRecord, RunRecord
 from fairgpu.store.service_jobs import Particulars
 

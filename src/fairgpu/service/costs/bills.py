@@ -25,8 +25,8 @@ from fairgpu.model.errors import InvalidError, NotFoundError
 from fairgpu.model.phrases import phrase
 from fairgpu.model.text import check_text, parse_id
 from fairgpu.model.units import HOUR, to_datetime
-from fairgpu.service.access import require_admin
 from fairgpu.service.context import Context
+from fairgpu.service.people.access import require_admin
 from fairgpu.store.bills import BillRecord, Detail, ImportRecord, packed
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import UserRecord

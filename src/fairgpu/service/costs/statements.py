@@ -12,10 +12,10 @@ from fairgpu.model.names import account_path, in_branch
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import HOUR, to_datetime
 from fairgpu.policy.policy import Policy
-from fairgpu.service.access import require_admin
 from fairgpu.service.budgets.authority import known_account
 from fairgpu.service.context import Context
 from fairgpu.service.costs.tallying import tally
+from fairgpu.service.people.access import require_admin
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import UserRecord
 from fairgpu.store.statements import ClosedMonth

@@ -8,12 +8,12 @@ from pathlib import Path
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.units import plural
 from fairgpu.policy.policy import Policy
-from fairgpu.service.data_folder import SQLITE_FILE
 from fairgpu.service.doctor import folder, outside, pools
 from fairgpu.service.doctor.probes import Doubt, Probe, Result, run_all
 from fairgpu.service.governance import unstamped
+from fairgpu.service.hosting.data_folder import SQLITE_FILE
+from fairgpu.service.hosting.startup import starter_policy
 from fairgpu.service.policies import Policies
-from fairgpu.service.startup import starter_policy
 from fairgpu.settings.file import Settings
 from fairgpu.store.database import Transaction
 from fairgpu.store.migrating import known_schemas, later_schema, schema_of

@@ -9,8 +9,8 @@ import psutil
 
 from fairgpu.model.errors import InvalidError
 from fairgpu.model.places import ADMIN_TOKEN_FILE
-from fairgpu.service.data_folder import SQLITE_FILE, check_folder
 from fairgpu.service.doctor.probes import Doubt
+from fairgpu.service.hosting.data_folder import SQLITE_FILE, check_folder
 
 _GIB = 2**30
 _TOO_LITTLE, _LITTLE = _GIB // 16, 2 * _GIB

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from fairgpu.model.jobs import JobState
-from fairgpu.service.arrays import ArraySpec
+from fairgpu.service.jobs.arrays import ArraySpec
 from fairgpu.store.records import JobRecord
 
 

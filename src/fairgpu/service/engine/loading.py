@@ -13,8 +13,8 @@ from fairgpu.scheduling.history import lump_sums
 from fairgpu.scheduling.messages import Charge
 from fairgpu.scheduling.scheduler import Scheduler
 from fairgpu.scheduling.usage import step_of
-from fairgpu.service.arrays import ArraySpec
 from fairgpu.service.engine.workload import Workload, stretch_of
+from fairgpu.service.jobs.arrays import ArraySpec
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord, LedgerEntry, RunRecord
 

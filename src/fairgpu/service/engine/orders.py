@@ -7,8 +7,8 @@ from fairgpu.backends.protocol import Backend, Launch, Report
 from fairgpu.model.errors import ForbiddenError
 from fairgpu.model.jobs import JobState, Outcome, RunId
 from fairgpu.policy.policy import Policy
-from fairgpu.service.access import unix_user_for
-from fairgpu.service.training import require_role
+from fairgpu.service.jobs.training import require_role
+from fairgpu.service.people.access import unix_user_for
 from fairgpu.store.database import Store, Transaction
 from fairgpu.store.records import JobRecord, RunRecord
 

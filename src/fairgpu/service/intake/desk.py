@@ -18,11 +18,11 @@ from fairgpu.platforms.kubernetes.objects import Json, is_deleted, name_of, name
 from fairgpu.platforms.kubernetes.reading import Ask, Refusal
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.schema import AdmissionMode
-from fairgpu.service.backlog import Backlog
 from fairgpu.service.budgets.slices import grant_for, take_up
 from fairgpu.service.intake.groups import Groups
 from fairgpu.service.intake.review import Review, needs_review
 from fairgpu.service.intake.sightings import Sighting, record_for
+from fairgpu.service.jobs.backlog import Backlog
 from fairgpu.service.policies import Policies
 from fairgpu.store.database import Store, Transaction
 from fairgpu.store.records import Filing

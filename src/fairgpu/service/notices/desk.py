@@ -15,8 +15,8 @@ from fairgpu.model.notices import (
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import HOUR, MINUTE, NEVER, to_datetime
 from fairgpu.service.context import Context
+from fairgpu.service.jobs.presenting import moment
 from fairgpu.service.notices.routing import Routing, may_mail
-from fairgpu.service.presenting import moment
 from fairgpu.store.records import UserRecord
 
 _MOST_LISTED = 1000

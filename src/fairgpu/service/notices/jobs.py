@@ -7,9 +7,9 @@ from fairgpu.model.notices import Audience, JobEvent, Message
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.units import DAY, MINUTE, format_duration
 from fairgpu.service.context import Context
+from fairgpu.service.jobs.presenting import runtime, timeout_warning
+from fairgpu.service.jobs.reasons import recognised
 from fairgpu.service.notices.posting import Notice, post_many
-from fairgpu.service.presenting import runtime, timeout_warning
-from fairgpu.service.reasons import recognised
 from fairgpu.store.records import JobRecord, RunRecord
 
 NEWS_FOR = DAY

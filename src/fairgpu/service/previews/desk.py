@@ -9,11 +9,11 @@ from fairgpu.model.previews import Preview, PreviewRequest
 from fairgpu.model.text import parse_id
 from fairgpu.model.units import DAY, HOUR, format_duration, parse_duration, to_datetime
 from fairgpu.policy.policy import Policy
-from fairgpu.service.access import require_admin
 from fairgpu.service.budgets.authority import require_domain
 from fairgpu.service.budgets.divisions import Divisions
 from fairgpu.service.context import Context
 from fairgpu.service.governance import check_policy
+from fairgpu.service.people.access import require_admin
 from fairgpu.store.database import Transaction
 from fairgpu.store.previews import PreviewRecord
 from fairgpu.store.records import UserRecord

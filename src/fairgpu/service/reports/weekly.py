@@ -11,10 +11,10 @@ from fairgpu.model.notices import Audience
 from fairgpu.model.phrases import phrase
 from fairgpu.model.reports import Delivery, Sending, WeeklyReport, WeekOutline
 from fairgpu.model.units import DAY, HOUR
-from fairgpu.service.access import require_admin
 from fairgpu.service.context import Context
 from fairgpu.service.costs.anomalies import anomalies_between
 from fairgpu.service.costs.showback import Showback
+from fairgpu.service.people.access import require_admin
 from fairgpu.service.reports.deliveries import deliveries
 from fairgpu.service.reports.document import render
 from fairgpu.service.reports.summary import summary_of

@@ -13,13 +13,13 @@ from fairgpu.model.views import Why
 from fairgpu.platforms.kubernetes.names import MIN_RUNTIME, PREEMPTIBLE
 from fairgpu.policy.policy import Policy
 from fairgpu.scheduling.feasibility import EmptyPool
-from fairgpu.service import training
 from fairgpu.service.context import Context
 from fairgpu.service.engine.engine import Engine
 from fairgpu.service.engine.workload import Workload, request_for
+from fairgpu.service.jobs import training
+from fairgpu.service.jobs.presenting import timeout_warning
+from fairgpu.service.jobs.reasons import recognised
 from fairgpu.service.pools import empty_pool, no_nodes
-from fairgpu.service.presenting import timeout_warning
-from fairgpu.service.reasons import recognised
 from fairgpu.service.why import words
 from fairgpu.service.why.answer import Answer, waits
 from fairgpu.service.why.waiting import explain_waiting

@@ -13,11 +13,11 @@ from fairgpu.model.text import parse_id
 from fairgpu.model.units import DAY, HOUR, format_duration, to_datetime
 from fairgpu.model.views import Page
 from fairgpu.policy.policy import Policy
-from fairgpu.service.access import require_admin
 from fairgpu.service.budgets.authority import known_account
 from fairgpu.service.context import Context
+from fairgpu.service.jobs.presenting import moment
 from fairgpu.service.paging import page_of, parse_cursor
-from fairgpu.service.presenting import moment
+from fairgpu.service.people.access import require_admin
 from fairgpu.service.zombies.dossier import Dossier
 from fairgpu.service.zombies.exemptions import Exemptions, check_reason
 from fairgpu.service.zombies.presenting import Translate, case_detail, case_view

@@ -8,7 +8,7 @@ from fairgpu.model.findings import Action, Resource
 from fairgpu.model.jobs import JobState
 from fairgpu.platforms.kubernetes.kinds import POD
 from fairgpu.service.context import Context
-from fairgpu.service.jobs import Jobs, find_job
+from fairgpu.service.jobs.desk import Jobs, find_job
 from fairgpu.store.records import JobRecord
 
 

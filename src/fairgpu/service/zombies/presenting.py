@@ -7,7 +7,7 @@ from fairgpu.model.finding_views import view_of
 from fairgpu.model.phrases import Phrase, phrase
 from fairgpu.model.text import printable
 from fairgpu.model.units import format_duration, to_datetime
-from fairgpu.service.presenting import moment
+from fairgpu.service.jobs.presenting import moment
 from fairgpu.store.database import Transaction
 from fairgpu.zombies import wording
 from fairgpu.zombies.cases import Case, Notice

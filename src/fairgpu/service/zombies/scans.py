@@ -9,10 +9,10 @@ from fairgpu.model.findings import Finding, Platform, Resource, Verdict
 from fairgpu.policy.zombies import Schedule
 from fairgpu.scanning.scan import CHECKS, scan
 from fairgpu.scanning.survey import Report
-from fairgpu.service import gpu_sampling
 from fairgpu.service.apart import Runner
 from fairgpu.service.context import Context
 from fairgpu.service.costs.tariffs import tariff_for
+from fairgpu.service.zombies import sampling
 from fairgpu.service.zombies.briefing import brief_for
 from fairgpu.service.zombies.dossier import Dossier
 from fairgpu.service.zombies.filing import gap_in, weigh
@@ -57,7 +57,7 @@ class Scanner:
         """`checks` are of one round."""
         context = self._context
         if checks == [JOBS]:
-            return {JOBS: gpu_sampling.examine_jobs(context, tariff_for(context))}
+            return {JOBS: sampling.examine_jobs(context, tariff_for(context))}
         sources = context.settings.sources
         others = sources.model_copy(update={"storage": []}) != Sources()
         if not (sources.storage if checks == [STORAGE] else others):

@@ -9,7 +9,7 @@ from fairgpu.model.phrases import phrase
 from fairgpu.model.sessions import SignInLink
 from fairgpu.model.units import HOUR, to_datetime
 from fairgpu.service.context import Context
-from fairgpu.service.tokens import digest_of, holder_of
+from fairgpu.service.people.tokens import digest_of, holder_of
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import TokenRecord, UserRecord
 from fairgpu.store.sessions import SessionRecord

@@ -7,10 +7,10 @@ from functools import partial
 from fairgpu.service.chores import Chore, Chores
 from fairgpu.service.engine.engine import Engine
 from fairgpu.service.engine.loop import Loop
+from fairgpu.service.hosting.timekeeping import Timekeeper
 from fairgpu.service.intake.intake import Intake
 from fairgpu.service.policies import Policies
 from fairgpu.service.pools import Site
-from fairgpu.service.timekeeping import Timekeeper
 from fairgpu.store.database import Store
 
 

@@ -17,8 +17,8 @@ from fairgpu.model.units import parse_duration, parse_memory
 from fairgpu.model.views import JobSpec
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.schema import EVERY_NAMESPACE
-from fairgpu.service import training
-from fairgpu.service.arrays import ArraySpec
+from fairgpu.service.jobs import training
+from fairgpu.service.jobs.arrays import ArraySpec
 from fairgpu.store.records import JobRecord, UserRecord
 
 

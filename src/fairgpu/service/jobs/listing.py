@@ -6,7 +6,7 @@ from dataclasses import replace
 from fairgpu.model.errors import NotFoundError, suggest
 from fairgpu.model.names import account_path
 from fairgpu.policy.policy import Policy
-from fairgpu.service.submission import checked_labels
+from fairgpu.service.jobs.submission import checked_labels
 from fairgpu.store.database import Transaction
 from fairgpu.store.jobs import JobFilter
 

@@ -17,16 +17,17 @@ from fairgpu.model.shells import SHELL_LABEL
 from fairgpu.model.text import check_text, parse_id
 from fairgpu.model.units import LONGEST_DURATION, format_duration, plural
 from fairgpu.policy.policy import Policy
-from fairgpu.service import access, submission, training
-from fairgpu.service.arrays import ArraySpec
-from fairgpu.service.backlog import Backlog
 from fairgpu.service.budgets.slices import fit_slice
 from fairgpu.service.context import Context
-from fairgpu.service.feasibility import Feasibility
-from fairgpu.service.listing import checked_filter
+from fairgpu.service.jobs import submission, training
+from fairgpu.service.jobs.arrays import ArraySpec
+from fairgpu.service.jobs.backlog import Backlog
+from fairgpu.service.jobs.feasibility import Feasibility
+from fairgpu.service.jobs.listing import checked_filter
+from fairgpu.service.jobs.presenting import job_view, run_view
+from fairgpu.service.jobs.receipts import receipt
 from fairgpu.service.paging import page_of, parse_cursor
-from fairgpu.service.presenting import job_view, run_view
-from fairgpu.service.receipts import receipt
+from fairgpu.service.people import access
 from fairgpu.service.why.explaining import STATES, explain
 from fairgpu.store.database import Transaction
 from fairgpu.store.jobs import JobFilter

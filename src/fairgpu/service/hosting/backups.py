@@ -16,9 +16,9 @@ from fairgpu.model.findings import Action
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import to_datetime, wall_clock
 from fairgpu.policy.schema import BackendKind
-from fairgpu.service.data_folder import LOG_FOLDERS, SQLITE_FILE, occupied, traces
+from fairgpu.service.hosting.data_folder import LOG_FOLDERS, SQLITE_FILE, occupied, traces
+from fairgpu.service.people.users import FIRST_ADMIN
 from fairgpu.service.policies import Policies
-from fairgpu.service.users import FIRST_ADMIN
 from fairgpu.service.zombies import outcomes
 from fairgpu.service.zombies.dossier import Dossier
 from fairgpu.store import copying

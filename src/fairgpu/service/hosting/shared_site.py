@@ -14,9 +14,9 @@ from fairgpu.model.errors import ConflictError
 from fairgpu.model.units import wall_clock
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.schema import BackendKind
+from fairgpu.service.people.users import FIRST_ADMIN
 from fairgpu.service.policies import Policies
 from fairgpu.service.pools import Site
-from fairgpu.service.users import FIRST_ADMIN
 from fairgpu.store.database import Store, Transaction
 
 MARK_FILE = "folder.id"

@@ -6,8 +6,8 @@ from fairgpu.model import views
 from fairgpu.model.errors import ConflictError, InvalidError, NotFoundError
 from fairgpu.model.names import user_name
 from fairgpu.model.phrases import phrase
-from fairgpu.service.access import require_admin, unix_user_fault
 from fairgpu.service.context import Context
+from fairgpu.service.people.access import require_admin, unix_user_fault
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import UserRecord
 

@@ -2,25 +2,28 @@
 
 from collections.abc import Iterator
 
-from fairgpu.service import gpu_sampling, identities, occupancy, shells
+from fairgpu.service import occupancy
 from fairgpu.service.batch import routine as batch
 from fairgpu.service.budgets import routine as budgets
 from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
 from fairgpu.service.costs import anomalies, bill_exports
 from fairgpu.service.costs import routine as costs
+from fairgpu.service.jobs import shells
 from fairgpu.service.notices import routine as notices
+from fairgpu.service.people import identities
 from fairgpu.service.previews import routine as previews
 from fairgpu.service.reports import routine as reports
 from fairgpu.service.reviews import routine as reviews
 from fairgpu.service.zombies import routine as zombies
+from fairgpu.service.zombies import sampling
 
 
 def routine(context: Context) -> Iterator[Chore]:
     yield from shells.chores(context)
     for module in (
         notices,
-        gpu_sampling,
+        sampling,
         occupancy,
         zombies,
         costs,

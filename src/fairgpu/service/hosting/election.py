@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from fairgpu.model.errors import FairgpuError, UnavailableError
 from fairgpu.service.engine.engine import Engine
 from fairgpu.service.engine.loop import Loop
-from fairgpu.service.term import Term
+from fairgpu.service.hosting.term import Term
 from fairgpu.store.coordination import Leader, NotLeaderError
 from fairgpu.store.database import Store
 from fairgpu.store.fencing import Fenced, Mandate

@@ -14,11 +14,11 @@ from fairgpu.model.errors import NotFoundError, UnauthenticatedError
 from fairgpu.model.keys import AccessKey, NewAccessKey
 from fairgpu.model.text import check_text
 from fairgpu.model.units import to_datetime
-from fairgpu.service.access import require_admin
 from fairgpu.service.context import Context
-from fairgpu.service.presenting import moment
-from fairgpu.service.tokens import digest_of
-from fairgpu.service.users import find_user
+from fairgpu.service.jobs.presenting import moment
+from fairgpu.service.people.access import require_admin
+from fairgpu.service.people.tokens import digest_of
+from fairgpu.service.people.users import find_user
 from fairgpu.store.keys import KeyRecord
 from fairgpu.store.records import UserRecord
 

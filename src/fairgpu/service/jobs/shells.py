@@ -17,12 +17,12 @@ from fairgpu.model.units import DAY, SECOND, format_duration
 from fairgpu.model.views import JobSpec
 from fairgpu.policy.policy import Policy
 from fairgpu.scheduling.tuning import QUICK_SLICE
-from fairgpu.service.access import unix_user_for
 from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
 from fairgpu.service.engine.orders import launch_of
-from fairgpu.service.jobs import Jobs, find_job
-from fairgpu.service.presenting import job_view
+from fairgpu.service.jobs.desk import Jobs, find_job
+from fairgpu.service.jobs.presenting import job_view
+from fairgpu.service.people.access import unix_user_for
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import JobRecord, RunRecord, UserRecord
 

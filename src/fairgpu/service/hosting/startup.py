@@ -13,18 +13,18 @@ from fairgpu.model.extras import require_extra
 from fairgpu.model.places import ADMIN_TOKEN_FILE
 from fairgpu.model.units import wall_clock
 from fairgpu.policy.policy import Policy
-from fairgpu.service import retention
 from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
-from fairgpu.service.data_folder import SQLITE_FILE, occupied, write_privately
-from fairgpu.service.folders import SharedSite
 from fairgpu.service.governance import add_revision, check_policy, unstamped
+from fairgpu.service.hosting import retention
+from fairgpu.service.hosting.data_folder import SQLITE_FILE, occupied, write_privately
+from fairgpu.service.hosting.routine import routine
+from fairgpu.service.hosting.shared_site import SharedSite
+from fairgpu.service.people.tokens import SEED
+from fairgpu.service.people.users import FIRST_ADMIN
 from fairgpu.service.policies import Policies
 from fairgpu.service.pools import Site, ThisMachine
-from fairgpu.service.routine import routine
 from fairgpu.service.service import Service
-from fairgpu.service.tokens import SEED
-from fairgpu.service.users import FIRST_ADMIN
 from fairgpu.settings.file import Settings
 from fairgpu.store.database import Store
 

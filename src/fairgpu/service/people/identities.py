@@ -15,7 +15,7 @@ from fairgpu.model.phrases import phrase
 from fairgpu.model.units import DAY, MINUTE
 from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
-from fairgpu.service.users import FIRST_ADMIN, find_user
+from fairgpu.service.people.users import FIRST_ADMIN, find_user
 from fairgpu.settings.oidc import EMAIL, GROUPS_LAST, OidcSettings
 from fairgpu.store.database import Transaction
 from fairgpu.store.identities import IdentityRecord

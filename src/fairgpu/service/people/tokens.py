@@ -11,10 +11,10 @@ from fairgpu.model.phrases import phrase
 from fairgpu.model.places import ADMIN_TOKEN_FILE
 from fairgpu.model.text import check_text
 from fairgpu.model.units import to_datetime
-from fairgpu.service.access import require_admin
 from fairgpu.service.context import Context
-from fairgpu.service.presenting import moment
-from fairgpu.service.users import FIRST_ADMIN, find_user
+from fairgpu.service.jobs.presenting import moment
+from fairgpu.service.people.access import require_admin
+from fairgpu.service.people.users import FIRST_ADMIN, find_user
 from fairgpu.store.database import Transaction
 from fairgpu.store.records import TokenRecord, UserRecord
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from fairgpu.model.units import HOUR, SECOND
 from fairgpu.service.chores import Chore
 from fairgpu.service.context import Context
-from fairgpu.service.data_folder import LOG_FOLDERS, traces
+from fairgpu.service.hosting.data_folder import LOG_FOLDERS, traces
 
 
 def chores(context: Context, data: Path) -> Iterator[Chore]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fairgpu.model.errors import ConflictError, InvalidError, UnavailableError
 from fairgpu.model.jobs import RunId
-from fairgpu.service.folders import MARK_FILE
+from fairgpu.service.hosting.shared_site import MARK_FILE
 
 SQLITE_FILE = "fairgpu.db"
 LOG_FOLDERS = ("logs", "pod-logs")

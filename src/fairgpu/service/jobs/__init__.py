@@ -1,0 +1,1 @@
+"""Jobs and shells: submitting, looking at and changing them."""
