@@ -10,11 +10,10 @@ install: .venv/installed
 demo: .venv/installed
 	$(BIN)/fairgpu demo
 
-# Tests of one file share their servers, so each file stays with one worker. Many of them wait,
-# so three workers keep two cores busy.
+# Many tests wait on other processes, so it takes four workers to keep two cores busy.
 test: compiled
 	$(BIN)/python -m tests.servers.install >/dev/null
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 # The rules and the readers, which need no server.
 test-fast: compiled
@@ -25,6 +24,7 @@ test-gpu: compiled
 
 soak: compiled
 	$(BIN)/python -m tests.faults.soak
+	FAIRGPU_TEST_SEEDS=300 $(BIN)/pytest tests/scheduling/test_properties.py
 	FAIRGPU_TEST_KILLS=100 $(BIN)/pytest --timeout 0 tests/faults/processes
 	FAIRGPU_TEST_EXAMPLES=2000 $(BIN)/pytest --timeout 0 tests/faults/fuzz tests/api/test_fuzzing.py
 	FAIRGPU_TEST_INSTALLS=1 $(BIN)/pytest tests/operating/test_installing.py

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import closing
 
@@ -10,6 +11,23 @@ from tests.servers.postgres import PostgresServer
 from tests.service.rig import Rig
 
 ON_BOTH = ("store", "reports", "service")
+COSTLY_SERVERS = ("control_plane", "mlflow", "moto_server")
+MOSTLY_WAITING = ("acceptance", "replicas", "processes", "operating", "manual", "web")
+
+gc.set_threshold(50_000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker has each file, and one starts each costly server. Slow tests go first."""
+
+    def server_of(item):
+        return next((name for name in COSTLY_SERVERS if name in item.fixturenames), None)
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(server_of(item) or item.nodeid.partition("::")[0]))
+    items.sort(key=lambda item: (not server_of(item), item.path.parent.name not in MOSTLY_WAITING))
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -137,7 +137,9 @@ def test_mistakes_get_a_cause_and_no_traceback(site):
         (["apply", "missing.yaml"], "missing.yaml: No such file"),
     ]:
         assert message in site.cli(*arguments, code=1).stderr
-    assert "no-such-program" in site.cli("run", "-A", "vision", "no-such-program", code=127).stderr
+    missing = site.cli("run", "-A", "vision", "no-such-program", code=127)
+    assert "no-such-program" in missing.stdout
+    assert "its command was not found" in missing.stderr
     assert "is not a URL" in site.cli("jobs", code=1, FAIRGPU_URL="localhost:1").stderr
     assert "check the URL" in site.cli("jobs", code=1, FAIRGPU_URL=f"{site.url}/x").stderr
     wraps_round = f"http://127.0.0.1:{int(site.port) + 2**16}"

@@ -22,7 +22,7 @@ def test_a_job_is_priced_shown_and_put_on_a_statement(site):
     (line,) = csv.DictReader(focus.stdout.splitlines())
     assert abs(Decimal(line["BilledCost"]) - seconds) <= Decimal("0.01")
     assert "draft" in focus.stderr
-    assert site.json("costs", "close", "2020-01")["total"] == "0.00"
+    assert "2020-01 has no costs" in site.cli("costs", "close", "2020-01", code=1).stderr
 
     for arguments, complaint in {
         "--by acount": 'did you mean "account"',

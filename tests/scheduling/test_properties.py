@@ -13,7 +13,7 @@ from fairgpu.scheduling.messages import Cause, Start, Stop
 from tests.scheduling.harness import Lab
 from tests.scheduling.histories import LEAVES, play
 
-SEEDS = range(int(os.getenv("FAIRGPU_TEST_SEEDS", "100")))
+SEEDS = range(int(os.getenv("FAIRGPU_TEST_SEEDS", "40")))
 
 
 def under(path, jobs):

@@ -77,7 +77,7 @@ def test_cases_are_filtered_and_each_resource_counts_once(rig, visitor):
         assert "ns/web" not in said
     assert "No case matches" in ada.read("/zombies?state=closed")
     reply = ada.get("/zombies?account=lob")
-    assert (reply.status_code, 'value="lob"' in reply.text) == (422, True)
+    assert (reply.status_code, 'value="lob"' in reply.text) == (404, True)
     assert 'no account "lob"' in words(reply)
 
 

@@ -1,5 +1,6 @@
 """`serve`, `doctor` and `demo`. Their parts load only when they run, so that others start fast."""
 
+import gc
 import os
 import signal
 import sys
@@ -101,6 +102,8 @@ def _with_server_options(command: Callable[..., None]) -> Callable[..., None]:
 @_with_server_options
 def serve(**options: Any) -> None:
     """Run the server. Jobs go on when it stops, and it adopts them when it starts again."""
+    # At the usual pace, the collector walks all that is loaded again and again.
+    gc.set_threshold(20_000)
     from fairgpu.api import server
 
     server.serve(_prepare(**options))

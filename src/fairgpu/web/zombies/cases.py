@@ -3,6 +3,7 @@
 from fastapi import Response
 
 from fairgpu.model.cases import CaseState, CaseView
+from fairgpu.model.errors import NotFoundError
 from fairgpu.model.findings import Kind
 from fairgpu.model.phrases import phrase
 from fairgpu.model.units import DAY
@@ -24,7 +25,7 @@ _STATES = {"": [], "all": list(CaseState)} | {state.value: [state] for state in 
 @router.get("/zombies")
 def list_cases(visit: Visit, cursor: str = "") -> Response:
     query, page = visit.query, Page[CaseView]([], None)
-    with visit.attempt():
+    with visit.attempt(None, NotFoundError):
         only = CaseFilter(
             states=_STATES[query.choice("state", _STATES)],
             kinds=[query.choice("kind", Kind)] if query.text("kind") else (),
