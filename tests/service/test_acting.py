@@ -269,3 +269,16 @@ def test_a_failed_action_ends_with_its_resource(site):
     site.things["ns/web"].uid = "second"
     site.elapse("5m")
     assert (site.case().closure, site.cluster.writes) == ("gone", [])
+
+
+def test_what_takes_the_name_after_an_undo_gets_a_notice_of_its_own(database):
+    with Pretend(database) as site:
+        site.undo(site.stopped())
+        site.elapse("30d")
+        assert site.deliver()
+        site.things["ns/web"].uid = "another"
+        site.elapse("72h")
+        assert site.replicas() == 3
+        assert site.deliver()
+        site.elapse("72h")
+        assert site.replicas() == 0

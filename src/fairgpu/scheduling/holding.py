@@ -22,7 +22,9 @@ def start_holders(cluster: Cluster, lane: Lane) -> None:
             started = try_start(
                 cluster, hold.job, lane, None if due else {**hold.slack, **openings}
             )
-            if due and not started:
+            # Drains may since have left the budgets too few GPUs, and then it can only be spare.
+            in_vain = claim is FUNDED and hold.job.width > claims.uncovered_gpus(cluster)
+            if (due or in_vain) and not started:
                 cluster.drop_hold(hold)
                 cluster.agenda.revisit_account(hold.job.account)
 

@@ -132,7 +132,11 @@ class People:
             # A claim that gets no answer may yet have taken the place of a longer one.
             claims[subject] = min(claims[subject], until)
             self._fate.note("case", case.id, subject, f"for {hours}h")
-            server.zombies.claim(ADMIN, str(case.id), f"{hours}h", "it is wanted")
+            try:
+                server.zombies.claim(ADMIN, str(case.id), f"{hours}h", "it is wanted")
+            finally:
+                # So may it take the place of one that was made meanwhile.
+                claims[subject] = min(claims[subject], until)
             self._fate.counts["claims"] += 1
             if self._estate.still_has(case.resource) and self._last_claim is asked:
                 claims[subject] = until

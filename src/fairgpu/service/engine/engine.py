@@ -70,6 +70,8 @@ class Engine:
                 if reload or None in changes.values():
                     nodes = self._reload(transaction, now, jump, keep_holds=intact)
                 elif changes:
+                    # A later leader may have taken the changes that these build on.
+                    self._check_epoch(transaction)
                     load_changes(transaction, self.workload, {*filter(None, changes.values())})
             self.workload.batch.seen_changes = list(changes)
         for each in news:
@@ -145,10 +147,13 @@ class Engine:
         if batch.is_empty:
             return
         with self._store.write() as transaction:
-            if transaction.leadership.epoch() != self._epoch:
-                raise NotLeaderError("another server has taken over this database")
+            self._check_epoch(transaction)
             batch.write(transaction)
         announce(batch)
+
+    def _check_epoch(self, transaction: Transaction) -> None:
+        if transaction.leadership.epoch() != self._epoch:
+            raise NotLeaderError("another server has taken over this database")
 
     def _order(self, job: JobRecord, run: RunRecord) -> Task:
         now = self.workload.now

@@ -110,6 +110,9 @@ def _same(case: Case, resource: Resource) -> bool:
 
 def _refresh(dossier: Dossier, case: Case, finding: Finding, at: int) -> None:
     resource = finding.resource
+    if resource.identity != case.resource.identity:
+        # After an undo, a case follows whatever has the name. Its notice was about the old one.
+        dossier.drop_notice(case)
     case.identity, case.proposed, case.seen_at = resource.identity, finding.action, at
     # Once acted on, it keeps the evidence for that, until there is evidence for a further step.
     if not case.in_force or lifecycle.next_action(case.kind, case.proposed, dossier.cases):
