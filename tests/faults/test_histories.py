@@ -43,6 +43,7 @@ def test_no_history_breaks_an_invariant(scratch):
         pytest.param(3570, id="a resource is replaced after an undo and a notice"),
         pytest.param(3804, id="two claims overlap"),
         pytest.param(5965, id="a deposed leader meets a task of a sweep that it never saw"),
+        pytest.param(9075, id="evidence fails amid an action"),
     ],
 )
 def test_nor_does_a_rare_one(scratch, seed):

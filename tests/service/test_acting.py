@@ -273,7 +273,9 @@ def test_a_failed_action_ends_with_its_resource(site):
 
 def test_what_takes_the_name_after_an_undo_gets_a_notice_of_its_own(database):
     with Pretend(database) as site:
-        site.undo(site.stopped())
+        case = site.stopped(Kind.EXPIRED)
+        site.scan("gpus")
+        site.undo(case)
         site.elapse("30d")
         assert site.deliver()
         site.things["ns/web"].uid = "another"

@@ -61,6 +61,11 @@ class Estate:
             deployment.verdict = fate.pick(Verdict.ZOMBIE, *Verdict)
         fate.note(name, "is", repr(deployment))
 
+    def end_doubts(self):
+        for deployment in self.deployments.values():
+            if deployment.verdict is Verdict.UNKNOWN:
+                deployment.verdict = Verdict.ACTIVE
+
     def send(self, url, letter):
         if self._channel_down and not self._fate.calm:
             self._fate.fault("channel down")

@@ -203,7 +203,10 @@ class History:
             require(job.array_spec or not behind, _UNSETTLED, f"{job} stays so")
 
     def _see_cases_through(self, server):
-        for _ in range(60):
+        for turn in range(70):
+            if turn == 60:
+                # An action that is half done waits, rightly, for as long as its verdict is unknown.
+                self.estate.end_doubts()
             busy = [c.id for c in self._people.open_cases() if c.state in ("acting", "undoing")]
             unsent = "SELECT key FROM notices WHERE delivered_at IS NULL"
             if not (left := busy + self._connection.execute(unsent).fetchall()):
