@@ -13,7 +13,7 @@ from unittest import mock
 
 from fairgpu.model.findings import Kind
 from fairgpu.model.observations import GpuDay, TrafficDay
-from fairgpu.model.units import DAY
+from fairgpu.model.units import DAY, day_of
 from fairgpu.service import occupancy
 from fairgpu.service.costs import anomalies
 from fairgpu.service.costs import routine as costs
@@ -58,7 +58,7 @@ def live_a_little(world):
 
 def observe(world):
     """What a scan and a cluster would have left."""
-    day = world.now - world.now % DAY - DAY
+    day = day_of(world.now) - DAY
     held = {"held": DAY, "idle": DAY // 2, "used": DAY // 4, "peak_percent": 90.5, "covered": DAY}
     with world.store.write() as transaction:
         transaction.gpu_use.save([GpuDay(day=day, holder="2", job=2, node="n0", **held)])

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import yaml
 
-from fairgpu.admission.registration import NAME, register
+from fairgpu.admission.registration import register
 from fairgpu.admission.webhook import PATH
 from fairgpu.platforms.kubernetes.api import connect
+from fairgpu.platforms.kubernetes.kinds import OUR_NAME
 from fairgpu.policy.policy import Policy
 from tests.servers.kube_api import ApiError
 from tests.servers.kubernetes import Cluster
@@ -24,7 +25,7 @@ from tests.waiting import wait_until
 
 CHART = Path(__file__).parents[2] / "deploy/chart"
 NAMESPACE = "fairgpu"
-WEBHOOKS = {"kind": "MutatingWebhookConfiguration", "metadata": {"name": NAME}}
+WEBHOOKS = {"kind": "MutatingWebhookConfiguration", "metadata": {"name": OUR_NAME}}
 RIGHTS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding")
 WITH_REMEDIES = ("--set", "remedies.enabled=true")
 REMEDIES_USER = "fairgpu-remedies"
@@ -86,7 +87,7 @@ def register_webhooks(cluster: Cluster, url: str, policy: Policy) -> None:
 
 def create_webhooks(cluster: Cluster, url: str) -> None:
     """As the chart installs them, matching nothing, but at a URL in place of its Service."""
-    configuration = copy.deepcopy(render(cluster)[WEBHOOKS["kind"], NAME])
+    configuration = copy.deepcopy(render(cluster)[WEBHOOKS["kind"], OUR_NAME])
     authority = base64.b64encode(cluster.authority.read_bytes()).decode()
     for webhook in configuration["webhooks"]:
         webhook["clientConfig"] = {"url": url + PATH, "caBundle": authority}

@@ -14,13 +14,11 @@ from fairgpu.admission import cel
 from fairgpu.admission.request import CONTROLLER_MANAGER, CONTROLLER_PREFIX
 from fairgpu.model.errors import FairgpuError
 from fairgpu.platforms.kubernetes.api import Api, connect
-from fairgpu.platforms.kubernetes.kinds import Resource
+from fairgpu.platforms.kubernetes.kinds import OUR_NAME, WEBHOOKS
 from fairgpu.platforms.kubernetes.objects import Json, Patch
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.schema import AdmissionMode
 
-CONFIGURATIONS = Resource("admissionregistration.k8s.io", "v1", "mutatingwebhookconfigurations")
-NAME = "fairgpu"
 _POLL, _RECHECK = 1.0, 10.0
 
 _BY_KUBERNETES = (
@@ -47,7 +45,7 @@ log = logging.getLogger(__name__)
 
 def register(api: Api, policy: Policy) -> bool:
     """False if the webhooks are not installed. Conditions that others have added are kept."""
-    found = api.get(CONFIGURATIONS, "", NAME)
+    found = api.get(WEBHOOKS, "", OUR_NAME)
     if found is None:
         return False
     ours = _STANDING_CONDITIONS | {"asks-for-gpus": cel.asks_for_gpus("object", policy)}
@@ -59,7 +57,7 @@ def register(api: Api, policy: Policy) -> bool:
         patch.set(("webhooks", index, "matchConditions"), others + cel.named(ours))
         patch.set(("webhooks", index, "rules"), cel.resource_rules())
     if patch.steps:
-        api.patch(CONFIGURATIONS, "", NAME, patch.steps)
+        api.patch(WEBHOOKS, "", OUR_NAME, patch.steps)
     return True
 
 
@@ -109,7 +107,7 @@ class Registrar:
         with closing(connect()) as api:
             installed = register(api, policy)
         missing = (
-            f'there is no MutatingWebhookConfiguration "{NAME}", so workloads from kubectl are '
+            f'there is no MutatingWebhookConfiguration "{OUR_NAME}", so workloads from kubectl are '
             "not held; install the Helm chart"
         )
         self._report(None if installed else missing)

@@ -4,13 +4,20 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairgpu.admission.registration import CONFIGURATIONS, NAME
 from fairgpu.admission.releasing import UNGATE, Release, release_of
 from fairgpu.backends.kubernetes.patches import clearing_start
 from fairgpu.connectors.kubernetes.access import listed
 from fairgpu.model.errors import UnavailableError
 from fairgpu.platforms.kubernetes.api import Api, ApiError
-from fairgpu.platforms.kubernetes.kinds import BY_NAME, JOB, KINDS, POD, Kind
+from fairgpu.platforms.kubernetes.kinds import (
+    BY_NAME,
+    JOB,
+    KINDS,
+    OUR_NAME,
+    POD,
+    WEBHOOKS,
+    Kind,
+)
 from fairgpu.platforms.kubernetes.objects import Json, dig, name_of, namespace_of
 from fairgpu.platforms.kubernetes.pods import is_finished
 
@@ -26,18 +33,18 @@ class Step(NamedTuple):
 
 def uninstall(api: Api, namespace: str, *, dry_run: bool) -> Iterator[Step]:
     """The webhooks and the server go first, or they would hold again what is released."""
-    if api.get(CONFIGURATIONS, "", NAME):
+    if api.get(WEBHOOKS, "", OUR_NAME):
         if not dry_run:
-            api.delete(CONFIGURATIONS, "", NAME)
-        yield Step(f"delete MutatingWebhookConfiguration {NAME}")
-    server = api.get(_DEPLOYMENTS, namespace, NAME)
+            api.delete(WEBHOOKS, "", OUR_NAME)
+        yield Step(f"delete MutatingWebhookConfiguration {OUR_NAME}")
+    server = api.get(_DEPLOYMENTS, namespace, OUR_NAME)
     if server is None:
         remedy = "stop any server that runs elsewhere, or it will hold workloads again"
-        yield Step(f"there is no Deployment {namespace}/{NAME} to stop; {remedy}", False)
+        yield Step(f"there is no Deployment {namespace}/{OUR_NAME} to stop; {remedy}", False)
     elif server["spec"]["replicas"]:
         if not dry_run:
-            api.patch(_DEPLOYMENTS, namespace, NAME, {"spec": {"replicas": 0}})
-        yield Step(f"stop Deployment {namespace}/{NAME}")
+            api.patch(_DEPLOYMENTS, namespace, OUR_NAME, {"spec": {"replicas": 0}})
+        yield Step(f"stop Deployment {namespace}/{OUR_NAME}")
     if server and not dry_run and not _has_stopped(api, server):
         yield Step("the server's pods have not gone; run this again when they have", False)
     yield from _release_all(api, dry_run)

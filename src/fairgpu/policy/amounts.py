@@ -7,7 +7,7 @@ from decimal import Decimal
 from enum import StrEnum
 
 from fairgpu.model.errors import InvalidError
-from fairgpu.model.units import DAY, HOUR, to_datetime, to_instant
+from fairgpu.model.units import DAY, HOUR, day_of, to_datetime, to_instant
 
 
 class Period(StrEnum):
@@ -24,7 +24,7 @@ class Period(StrEnum):
 
     def around(self, instant: int) -> tuple[int, int]:
         """The start and end of the period that holds the instant."""
-        day = to_datetime(instant - instant % DAY)
+        day = to_datetime(day_of(instant))
         if self is Period.WEEK:
             monday = to_instant(day - timedelta(days=day.weekday()))
             return monday, monday + 7 * DAY

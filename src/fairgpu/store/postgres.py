@@ -15,6 +15,7 @@ from psycopg.types.string import StrDumperUnknown
 from sqlalchemy import URL, Connection, create_engine, event, exc, make_url
 
 from fairgpu.model.errors import InvalidError, UnavailableError
+from fairgpu.store.complaints import first_line, name_of, require_utf8
 from fairgpu.store.migrating import migrate
 
 _WRITE_LOCK = int.from_bytes(b"fairgpu")
@@ -35,7 +36,7 @@ _FORM = "write it like postgresql://user:password@host/name, with any @ in the p
 class Postgres:
     def __init__(self, url: str) -> None:
         address = parse_url(url)
-        self.name = f"the database {address.database or ''} at {address.host or 'a local socket'}"
+        self.name = name_of(address)
         self.replica = f"fairgpu-{secrets.token_hex(6)}"
         """The name under which PostgreSQL lists this server's sessions."""
         self._engine = create_engine(
@@ -98,12 +99,7 @@ class Postgres:
         try:
             self._engine.connect().close()
             with self.write() as connection:
-                encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
-                if encoding != "UTF8":
-                    raise InvalidError(
-                        f"{self.name} is in {encoding}, which cannot hold every name; "
-                        "make one with `createdb --encoding UTF8 --template template0`"
-                    )
+                require_utf8(connection, self.name)
                 migrate(connection, self.name)
         except exc.DBAPIError as error:
             cause = first_line(error.orig)
@@ -132,8 +128,3 @@ def parse_url(url: str) -> URL:
     if address is None or address.drivername not in schemes or url.count("@") > 1:
         raise InvalidError(f"--database or FAIRGPU_DATABASE_URL is no PostgreSQL URL; {_FORM}")
     return address.set(drivername="postgresql+psycopg", query={**_NETWORK, **address.query})
-
-
-def first_line(error: BaseException | None) -> str:
-    """Later lines may quote a row, and so a job's environment."""
-    return " ".join(str(error).partition("\n")[0].split())

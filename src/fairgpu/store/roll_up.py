@@ -29,7 +29,7 @@ from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 from fairgpu.costs.calendar import ONE_DAY, days
 from fairgpu.costs.holdings import SOME_JOB, Holder, Holding
 from fairgpu.costs.question import LABEL, Dimension, Question
-from fairgpu.model.units import DAY, to_datetime
+from fairgpu.model.units import day_of, to_datetime
 from fairgpu.store.expressions import in_branch
 from fairgpu.store.repository import Repository
 from fairgpu.store.tables.costs import deferred_entries, held_days, holders, roll_up, stale_days
@@ -142,7 +142,7 @@ class RollUp(Repository):
 
     def mark_stale(self, instants: Iterable[int]) -> None:
         """Call it in the transaction that changes what was observed on these days."""
-        midnights, mark = {at - at % DAY for at in instants}, secrets.token_hex(8)
+        midnights, mark = set(map(day_of, instants)), secrets.token_hex(8)
         self._upsert(stale_days, ({"midnight": each, "mark": mark} for each in midnights))
 
     def stale(self) -> dict[int, str]:

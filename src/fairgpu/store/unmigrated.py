@@ -10,6 +10,7 @@ from sqlalchemy.exc import DBAPIError
 
 from fairgpu.model.errors import InvalidError, UnavailableError
 from fairgpu.model.extras import require_extra
+from fairgpu.store.complaints import first_line, name_of, require_utf8
 
 
 class Unmigrated:
@@ -21,8 +22,8 @@ class Unmigrated:
             require_extra("postgres")
             from fairgpu.store.postgres import parse_url
 
-            self._url = url = parse_url(place)
-            self.name = f"the database {url.database or ''} at {url.host or 'a local socket'}"
+            self._url = parse_url(place)
+            self.name = name_of(self._url)
 
     def read(self) -> AbstractContextManager[Connection]:
         """One snapshot, which holds no writer up. The database refuses any change."""
@@ -51,8 +52,7 @@ class Unmigrated:
             ) as connection:
                 yield connection
         except DBAPIError as error:
-            # Later lines may quote a row, and so a job's environment.
-            cause = " ".join(str(error.orig).partition("\n")[0].split())
+            cause = first_line(error.orig)
             option = "--data" if isinstance(place, Path) else "--database or FAIRGPU_DATABASE_URL"
             raise UnavailableError(f"{self.name} cannot be used: {cause}; check {option}") from None
 
@@ -67,11 +67,7 @@ class Unmigrated:
             hide_parameters=True,
         )
         with engine.begin() as connection:
-            if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
-                raise InvalidError(
-                    f"{self.name} is in {encoding}, which cannot hold every name; "
-                    "make one with `createdb --encoding UTF8 --template template0`"
-                )
+            require_utf8(connection, self.name)
             yield connection
 
 

@@ -3,10 +3,9 @@
 import logging
 
 from fairgpu.platforms.kubernetes.api import Api, ApiError
-from fairgpu.platforms.kubernetes.kinds import Resource
+from fairgpu.platforms.kubernetes.kinds import EVENTS
 from fairgpu.platforms.kubernetes.objects import Json
 
-_EVENTS = Resource("", "v1", "events")
 _FAILURES = (
     *("BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy"),
     *("FailedIndexes", "MaxFailedIndexesExceeded"),
@@ -19,7 +18,7 @@ log = logging.getLogger(__name__)
 def recalled_job(api: Api, namespace: str, uid: str) -> Json | None:
     """As much of the ended Job as its events tell."""
     try:
-        events, _ = api.list_all(_EVENTS, namespace, fields=f"involvedObject.uid={uid}")
+        events, _ = api.list_all(EVENTS, namespace, fields=f"involvedObject.uid={uid}")
     except ApiError as error:
         if error.is_passing:
             raise

@@ -128,6 +128,10 @@ def _ray_job_objection(obj: Json) -> str | None:
 
 NODES = Resource("", "v1", "nodes")
 SERVICES = Resource("", "v1", "services")
+EVENTS = Resource("", "v1", "events")
+WEBHOOKS = Resource("admissionregistration.k8s.io", "v1", "mutatingwebhookconfigurations")
+OUR_NAME = "fairgpu"
+"""Of the chart's Deployment, and of its webhooks."""
 _SUSPEND = ("spec", "suspend")
 
 POD = Kind("Pod", Resource("", "v1", "pods"), _one_pod(), ending=_pod_ending)

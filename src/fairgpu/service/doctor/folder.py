@@ -8,12 +8,12 @@ from pathlib import Path
 import psutil
 
 from fairgpu.model.errors import InvalidError
+from fairgpu.model.limits import GIB
 from fairgpu.model.places import ADMIN_TOKEN_FILE
 from fairgpu.service.doctor.probes import Doubt
 from fairgpu.service.hosting.data_folder import SQLITE_FILE, check_folder
 
-_GIB = 2**30
-_TOO_LITTLE, _LITTLE = _GIB // 16, 2 * _GIB
+_TOO_LITTLE, _LITTLE = GIB // 16, 2 * GIB
 _REMOTE = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "fuse.")
 
 
@@ -28,7 +28,7 @@ def look(data: Path, *, postgres: bool) -> str:
         if not os.access(path, os.W_OK):
             raise InvalidError(f"{path} cannot be written; run as its owner, or check --data")
     free = shutil.disk_usage(there[0]).free
-    room = f"{data} has {free / _GIB:.1f} GiB free"
+    room = f"{data} has {free / GIB:.1f} GiB free"
     if free < _LITTLE:
         problem = InvalidError if free < _TOO_LITTLE else Doubt
         raise problem(f"{room}; delete old checkpoints, or set `keep_logs` in the settings")

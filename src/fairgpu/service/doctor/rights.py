@@ -9,19 +9,20 @@ from fairgpu.model.errors import InvalidError
 from fairgpu.platforms.kubernetes.api import Api
 from fairgpu.platforms.kubernetes.kinds import (
     BY_NAME,
+    EVENTS,
     JOB,
     NODES,
+    OUR_NAME,
     POD,
     SERVICES,
     SUSPENDABLE,
+    WEBHOOKS,
     Resource,
 )
 from fairgpu.service.doctor.probes import Doubt
 from fairgpu.settings.kubernetes import KubernetesSource, RemedyRole
 
 _REVIEWS = Resource("authorization.k8s.io", "v1", "selfsubjectaccessreviews")
-_WEBHOOKS = Resource("admissionregistration.k8s.io", "v1", "mutatingwebhookconfigurations")
-_OUR_WEBHOOKS = "fairgpu"
 
 
 class _Need(NamedTuple):
@@ -39,15 +40,15 @@ _SERVER = (
     _Need(JOB.resource, "create delete"),
     _Need(JOB.resource, "patch", "status"),
     _Need(SERVICES, "create"),
-    _Need(Resource("", "v1", "events"), "list"),
-    _Need(_WEBHOOKS, "get patch", name=_OUR_WEBHOOKS),
+    _Need(EVENTS, "list"),
+    _Need(WEBHOOKS, "get patch", name=OUR_NAME),
 )
 
 
 def of_the_server() -> str:
     with reaching(None) as api:
         _require(_lacking(api, _SERVER), "fairgpu")
-        if not api.get(_WEBHOOKS, "", _OUR_WEBHOOKS):
+        if not api.get(WEBHOOKS, "", OUR_NAME):
             raise Doubt(
                 "the cluster lacks fairgpu's webhooks, so workloads that people apply themselves "
                 "start without waiting; install the chart"

@@ -37,7 +37,8 @@ class Timekeeper:
                 _move(transaction, step)
             transaction.clock.set_zero(machine.boot(), zero)
             transaction.changes.announce()
-        jump, self._zero = 0 if self._zero is None else zero - self._zero, zero
+        jump = 0 if self._zero is None else zero - self._zero
+        self._zero = zero
         if stepped:
             log.warning(
                 "the clock has stepped %s by %s; slices, timeouts, charges and notice periods "

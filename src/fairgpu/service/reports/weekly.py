@@ -10,7 +10,7 @@ from fairgpu.model.errors import ConflictError, InvalidError
 from fairgpu.model.notices import Audience
 from fairgpu.model.phrases import phrase
 from fairgpu.model.reports import Delivery, Sending, WeeklyReport, WeekOutline
-from fairgpu.model.units import DAY, HOUR
+from fairgpu.model.units import HOUR, day_of
 from fairgpu.service.context import Context
 from fairgpu.service.costs.anomalies import anomalies_between
 from fairgpu.service.costs.showback import Showback
@@ -60,7 +60,7 @@ class Reports:
         first, after = self._days(day)
         start, end = self._span(first, after)
         with self._context.store.read() as transaction:
-            idlest = transaction.gpu_use.idlest_jobs(start - start % DAY, end, _MOST_JOBS)
+            idlest = transaction.gpu_use.idlest_jobs(day_of(start), end, _MOST_JOBS)
         if not idlest:
             return []
         by = (Dimension.JOB, Dimension.ACCOUNT)

@@ -9,7 +9,7 @@ from fairgpu.backends.local.nvml import Nvml
 from fairgpu.model.findings import Action, Finding, Kind, Platform, Resource, Verdict
 from fairgpu.model.jobs import JobState, RunId
 from fairgpu.model.observations import GpuDay
-from fairgpu.model.units import DAY, SECOND
+from fairgpu.model.units import SECOND, day_of
 from fairgpu.policy.policy import Policy
 from fairgpu.policy.schema import BackendKind
 from fairgpu.scanning.survey import Report
@@ -96,7 +96,7 @@ class Sampler:
                 self._watches[run.id] = watch.after(peak, rule, now)
                 if time := now - since:
                     yield GpuDay(
-                        day=since - since % DAY,
+                        day=day_of(since),
                         holder=str(job.id),
                         job=job.id,
                         node=run.nodes[0],
