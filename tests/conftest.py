@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from contextlib import closing
 
 import pytest
@@ -15,6 +16,8 @@ COSTLY_SERVERS = ("control_plane", "mlflow", "moto_server")
 MOSTLY_WAITING = ("acceptance", "replicas", "processes", "operating", "manual", "web")
 
 gc.set_threshold(50_000)
+# A shell starts background commands with Ctrl-C ignored, which children inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
